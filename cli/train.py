@@ -18,6 +18,16 @@ def weighted_pattern(text: str) -> tuple[str, float]:
     return pattern, float(factor)
 
 
+def folder_and_share(text: str) -> tuple[Path, float | None]:
+    folder, equals, share = (text, "", "") if Path(text).is_dir() or "=" not in text else text.rpartition("=")
+    if not Path(folder).is_dir():
+        raise ValueError(f"There is no folder {folder}.")
+    return Path(folder), float(share) if equals else None
+
+
+FOLDERS: dict[str, Any] = {"type": folder_and_share, "multiple": True, "metavar": "FOLDER[=SHARE]"}
+
+
 @click.command()
 @click.option(
     "-o",
@@ -26,8 +36,10 @@ def weighted_pattern(text: str) -> tuple[str, float]:
     type=click.Path(file_okay=False, path_type=Path),
     help="Folder of the run. If it holds one already, that run is resumed.",
 )
-@click.option("--speech", "--clean", type=FOLDER, help="Clean speech, to go with --noise or --noisy.")
-@click.option("--noise", type=FOLDER, help="Noise to mix into the speech.")
+@click.option(
+    "--speech", "--clean", **FOLDERS, help="Clean voices, to go with --noise or --noisy. Repeatable."
+)
+@click.option("--noise", **FOLDERS, help="Noise to mix into the voices. Repeatable.")
 @click.option("--noisy", type=FOLDER, help="Noisy versions of the clean files, under the same names.")
 @click.option("--paired", type=FOLDER, help="A folder that holds clean/ and noisy/.")
 @click.option("--validation", type=FOLDER, help="Validate on this paired folder, not on held-out speakers.")
@@ -38,7 +50,9 @@ def weighted_pattern(text: str) -> tuple[str, float]:
     metavar="PATTERN=FACTOR",
     help="Draw the recordings whose name matches more or less often.",
 )
-@click.option("--preset", help="tiny, small (the default), base, paper-dp, paper-dsm or paper-predictive.")
+@click.option(
+    "--preset", help="tiny, small (the default), base, live, paper-dp, paper-dsm or paper-predictive."
+)
 @click.option("--channels", type=widths, metavar="C,C,C,C,C", help="Other widths for the preset's network.")
 @click.option("--init", metavar="NAME|FILE", help="Fine-tune base, small or a checkpoint instead.")
 @click.option("--steps", type=COUNT, help="Budget in steps. Default: the preset's.")
@@ -57,8 +71,8 @@ def weighted_pattern(text: str) -> tuple[str, float]:
 @click.option("--checkpoint-seconds", type=click.FloatRange(min=0), default=120.0, show_default=True)
 def train(
     output: Path,
-    speech: Path | None,
-    noise: Path | None,
+    speech: tuple[tuple[Path, float | None], ...],
+    noise: tuple[tuple[Path, float | None], ...],
     noisy: Path | None,
     paired: Path | None,
     validation: Path | None,
@@ -84,27 +98,30 @@ def train(
     from diffbuf.training.folders import paired_folders
 
     if paired and not (speech or noise or noisy):
-        speech, noisy, paired = *paired_folders(paired), None
+        clean, noisy = paired_folders(paired)
+        speech, paired = ((clean, None),), None
     if paired or not speech or bool(noise) == bool(noisy):
         raise click.UsageError("Give --speech and --noise, or --clean and --noisy, or --paired.")
-    if init and (preset or channels):
+    if (init and preset not in (None, "live")) or (channels and (init or preset == "live")):
         raise click.UsageError(
-            "--init brings its own network, so it does not go with --preset or --channels."
+            "--init brings its own network, so it does not go with --channels or any --preset but live."
         )
 
-    from diffbuf.training.data import DataSettings
+    from diffbuf.training.data import DataSettings, Folder
     from diffbuf.training.loop import Machine, Run
     from diffbuf.training.presets import Plan
 
     changes = {name: value for name, value in recipe.items() if value is not None}
     if "minutes" in changes:
         changes.setdefault("steps", None)
-    plan = (
-        Plan.fine_tuning(init, **changes)
-        if init
-        else Plan.from_preset(preset or "small", channels, **changes)
-    )
-    data = DataSettings(speech, noise, noisy, validation, dict(weight), memory_hours)
+    if preset == "live":
+        plan = Plan.shortening(init or "base", **changes)
+    elif init:
+        plan = Plan.fine_tuning(init, **changes)
+    else:
+        plan = Plan.from_preset(preset or "small", channels, **changes)
+    voices, noises = ([Folder(*folder) for folder in folders] for folders in (speech, noise))
+    data = DataSettings(voices, noises, noisy, validation, dict(weight), memory_hours)
     run = Run(plan, data, output, Machine(device, micro_batch, compiled, checkpoint_seconds))
     run.train()
     if run.is_main:

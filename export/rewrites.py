@@ -94,9 +94,9 @@ class BlockConvTranspose(layers.BlockConvTranspose):
     upsampler: tuple[nn.Module, ...] = ()
     """The FrequencyUp before this layer, if it is merged into the kernels."""
 
-    def forward(self, x: Tensor, call: Call) -> Tensor:
+    def forward(self, x: Tensor, call: Call, upsampler: object = None) -> Tensor:
         weight, bias = _scaled(self, self.gain)
-        kernel, stride = weight.permute(1, 0, 3, 2).flip(3), self.time_stride
+        kernel, stride = weight.permute(1, 0, 3, 2).flip(3), self.taps.stride
         padded = self.pad_time(x, call)
         if stride == 1:
             return self._convolve(padded, kernel.flip(2), bias, call)
@@ -107,7 +107,9 @@ class BlockConvTranspose(layers.BlockConvTranspose):
 
     def _convolve(self, x: Tensor, kernel: Tensor, bias: Tensor, call: Call) -> Tensor:
         if not self.upsampler:
-            return F.conv2d(x, kernel, bias, padding=(0, self.spacing), dilation=(1, self.spacing))
+            return F.conv2d(
+                x, kernel, bias, padding=(0, self.taps.bin_spacing), dilation=(1, self.taps.bin_spacing)
+            )
         assert isinstance(call, TracedCall)
         return self._upsample_and_convolve(x, kernel, bias, call)
 
@@ -183,7 +185,11 @@ def rewrite(network: Network) -> Network:
     for block in [module for module in network.modules() if isinstance(module, Block)]:
         block.Conv_1.gain = block.Conv_2.gain = math.sqrt(0.5)  # type: ignore[assignment]
         for up, conv in ((block.conv_freq1, block.Conv_0), (block.conv_freq2, block.Conv_2)):
-            if isinstance(up, FrequencyUp) and isinstance(conv, BlockConvTranspose) and conv.spacing == 1:
+            if (
+                isinstance(up, FrequencyUp)
+                and isinstance(conv, BlockConvTranspose)
+                and conv.taps.bin_spacing == 1
+            ):
                 conv.upsampler = _absorbed(up)
     if isinstance(network, bc_ncsnpp.BCNCSNpp):
         *_, last, projection = network.out_layers

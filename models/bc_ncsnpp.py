@@ -4,7 +4,7 @@ Attribute names and their order are those of the paper's checkpoints.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -37,6 +37,8 @@ class BCSettings:
     time_reduction: Literal["conv", "resample"] = "conv"
     use_time: bool = True
     divide_by_time: bool = False
+    frame_spacings: tuple[int, ...] | None = None
+    """The dilation in time at each level, which stands in for strides that a short buffer has no room for."""
 
     def __post_init__(self) -> None:
         check_choice("head", self.head, ("mask", "direct", "predictive"))
@@ -49,6 +51,9 @@ class BCSettings:
             )
         if min(*self.strides, self.blocks_per_level, self.dilation) < 1:
             raise ValueError("Strides, blocks a level and dilation must be at least 1.")
+        spacings = self.frame_spacings
+        if spacings and not (self.causal and len(spacings) == len(self.channels) and min(spacings) >= 1):
+            raise ValueError("frame_spacings needs a causal network, and 1 or more for each level.")
 
     @property
     def frame_multiple(self) -> int:
@@ -57,6 +62,10 @@ class BCSettings:
     @property
     def bin_multiple(self) -> int:
         return 1 << len(self.strides)
+
+    def taps(self, level: int) -> layers.Taps:
+        spacing = self.frame_spacings[level] if self.frame_spacings else 1
+        return layers.Taps(1, self.causal, self.dilation, spacing)
 
     def norm(self, channels: int) -> nn.Module:
         if self.cumulative_norm:
@@ -83,6 +92,9 @@ class Block(nn.Module):
         super().__init__()
         inputs, outputs = settings.channels[level] * (2 if decoder else 1), settings.channels[to_level]
         stride = 1 if level == to_level else settings.strides[min(level, to_level)]
+        taps = settings.taps(level)
+        # Where a dilation stands in for a stride, the way up keeps the stride's last phase: one tap.
+        strided = replace(taps, stride=stride, memory=not decoder or taps == settings.taps(to_level))
         conv = layers.BlockConvTranspose if decoder else layers.BlockConv
         width = 3 if settings.time_reduction == "conv" else 1
 
@@ -95,24 +107,34 @@ class Block(nn.Module):
 
         self.activation = F.silu if settings.activation == "silu" else torch.sigmoid
         self.GroupNorm_0 = settings.norm(inputs)
-        self.Conv_0 = conv(inputs, outputs, 1, settings.causal, settings.dilation)
+        self.Conv_0 = conv(inputs, outputs, taps)
         # Padded on both sides even in causal networks: the times are known in advance.
         coarseness = math.prod(settings.strides[:level])
         self.Conv_time = nn.Conv1d(settings.time_dim, outputs, width, coarseness, width // 2)
         self.conv_freq1, self.conv_freq2 = resampler(), resampler()
         self.GroupNorm_1 = settings.norm(outputs)
-        self.Conv_1 = conv(outputs, outputs, stride, settings.causal, settings.dilation)
-        self.Conv_2 = conv(inputs, outputs, stride, settings.causal, settings.dilation)
+        self.Conv_1 = conv(outputs, outputs, strided)
+        self.Conv_2 = conv(inputs, outputs, strided)
 
     def forward(self, x: Tensor, call: Call) -> Tensor:
-        h = self.Conv_0(self.conv_freq1(self.activation(self.GroupNorm_0(x, call))), call)
+        h = _resample_and_convolve(
+            self.conv_freq1, self.Conv_0, self.activation(self.GroupNorm_0(x, call)), call
+        )
         if call.embedding is not None:
             h = h + self.Conv_time(call.embedding).repeat(1, 1, call.blocks)[..., None]
         h = self.Conv_1(self.activation(self.GroupNorm_1(h, call)), call)
-        return self.join(h, self.Conv_2(self.conv_freq2(x), call))
+        return self.join(h, _resample_and_convolve(self.conv_freq2, self.Conv_2, x, call))
 
     def join(self, main: Tensor, skip: Tensor) -> Tensor:
         return (main + skip) * math.sqrt(0.5)
+
+
+def _resample_and_convolve(
+    resampler: nn.Module, conv: layers.BlockConv | layers.BlockConvTranspose, x: Tensor, call: Call
+) -> Tensor:
+    mergeable = isinstance(resampler, layers.FrequencyUp) and conv.taps.bin_spacing == 1
+    out: Tensor = conv(x, call, resampler) if mergeable else conv(resampler(x), call)
+    return out
 
 
 class BCNCSNpp(nn.Module):
@@ -130,11 +152,11 @@ class BCNCSNpp(nn.Module):
             up += [(level, level)] * plain + [(level, level - 1)] * (level > 0)
 
         self.temp_enc = TimeEncoder(settings.fourier, settings.time_dim)
-        self.in_layer = layers.BlockConv(inputs, width, 1, settings.causal, settings.dilation)
+        self.in_layer = layers.BlockConv(inputs, width, settings.taps(0))
         self.down_layers = nn.ModuleList(Block(settings, *levels, decoder=False) for levels in down)
         self.bottleneck_layers = nn.ModuleList(Block(settings, depth, depth, decoder=False) for _ in range(2))
         self.up_layers = nn.ModuleList(Block(settings, *levels, decoder=True) for levels in up)
-        last = layers.BlockConv(width, inputs, 1, settings.causal, settings.dilation)
+        last = layers.BlockConv(width, inputs, settings.taps(0))
         self.out_layers = nn.ModuleList(
             [settings.norm(width), nn.SiLU(), last, nn.Conv2d(inputs, outputs, 1)]
         )

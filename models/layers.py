@@ -78,47 +78,101 @@ class Conv2d(nn.Conv2d):
         return F.conv2d(x, self.weight.transpose(2, 3), self.bias, padding=self.padding)
 
 
-class BlockConv(nn.Conv2d):
-    """Divides the frames by ``stride``. If causal, an output frame sees no later input than its own."""
+@dataclass(frozen=True)
+class Taps:
+    """Where a convolution with three taps in frequency reads its input."""
 
-    def __init__(self, inputs: int, outputs: int, stride: int, causal: bool, dilation: int) -> None:
-        super().__init__(inputs, outputs, (3, max(3, stride + 1)))
-        self.time_stride, self.causal, self.spacing = stride, causal, dilation
+    stride: int = 1
+    """In time."""
+    causal: bool = True
+    bin_spacing: int = 1
+    frame_spacing: int = 1
+    memory: bool = True
+    """False leaves one tap in time."""
+
+    @property
+    def kernel_size(self) -> tuple[int, int]:
+        return 3, max(3, self.stride + 1) if self.memory else 1
+
+    @property
+    def span(self) -> int:
+        """The frames from the first tap in time to the last."""
+        return (self.kernel_size[1] - 1) * self.frame_spacing
+
+
+class BlockConv(nn.Conv2d):
+    """A convolution that divides the frames by its stride. If causal, it sees no input after its block."""
+
+    def __init__(self, inputs: int, outputs: int, taps: Taps) -> None:
+        super().__init__(inputs, outputs, taps.kernel_size)
+        self.taps = taps
 
     def forward(self, x: Tensor, call: Call) -> Tensor:
         return self.convolve(self.pad(x, call), self.weight, self.bias)
 
     def pad(self, x: Tensor, call: Call) -> Tensor:
-        past = self.kernel_size[1] - self.time_stride
-        x = call.with_past(x, past) if self.causal else F.pad(x, (0, 0, 1, 1))
+        taps, edge = self.taps, self.taps.bin_spacing
+        x = call.with_past(x, taps.span + 1 - taps.stride) if taps.causal else F.pad(x, (0, 0, 1, 1))
         if torch.compiler.is_compiling():  # the compiler fails on the gradient of a channels-last pad
-            return torch.cat([x[..., :1]] * self.spacing + [x] + [x[..., -1:]] * self.spacing, 3)
-        return F.pad(x, (self.spacing, self.spacing, 0, 0), mode="replicate")
+            return torch.cat([x[..., :1]] * edge + [x] + [x[..., -1:]] * edge, 3)
+        return F.pad(x, (edge, edge, 0, 0), mode="replicate")
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return F.conv2d(x, weight.transpose(2, 3), bias, (self.time_stride, 1), dilation=(1, self.spacing))
+        spacing = self.taps.frame_spacing, self.taps.bin_spacing
+        return F.conv2d(x, weight.transpose(2, 3), bias, (self.taps.stride, 1), dilation=spacing)
 
 
 class BlockConvTranspose(nn.ConvTranspose2d):
-    """Multiplies the frames by ``stride``."""
+    """A transposed convolution, which multiplies the frames by its stride.
 
-    def __init__(self, inputs: int, outputs: int, stride: int, causal: bool, dilation: int) -> None:
-        super().__init__(inputs, outputs, (3, max(3, stride + 1)))
-        self.time_stride, self.causal, self.spacing = stride, causal, dilation
+    It is computed as ordinary convolutions, one for each phase of the output, since those are faster.
+    """
+
+    def __init__(self, inputs: int, outputs: int, taps: Taps) -> None:
+        super().__init__(inputs, outputs, taps.kernel_size)
+        self.taps = taps
 
     def pad_time(self, x: Tensor, call: Call) -> Tensor:
-        if self.time_stride > 1:  # strided layers look back in symmetric networks too
+        if self.taps.stride > 1:  # strided layers look back in symmetric networks too
             return call.with_past(x, 1)
-        return call.with_past(x, 2) if self.causal else F.pad(x, (0, 0, 1, 1))
+        if not self.taps.causal:
+            return F.pad(x, (0, 0, 1, 1))
+        return call.with_past(x, self.taps.span) if self.taps.memory else x
 
-    def forward(self, x: Tensor, call: Call) -> Tensor:
-        stride, spacing = self.time_stride, self.spacing
-        crop = (2 if stride == 1 else 1, spacing)
-        x = self.pad_time(x, call)
-        x = F.conv_transpose2d(
-            x, self.weight.transpose(2, 3), self.bias, (stride, 1), crop, dilation=(1, spacing)
+    def phase_kernels(self, weight: Tensor) -> list[Tensor]:
+        """Each phase's (outputs, inputs, frames, bins) kernel. Only the first reads the padded input."""
+        kernel, stride = weight.permute(1, 0, 3, 2).flip(3), self.taps.stride
+        if stride == 1:
+            return [kernel.flip(2)]
+        frames = kernel.split([1] * (stride + 1), 2)
+        return [torch.cat([frames[stride], frames[0]], 2), *frames[1:stride]]
+
+    def forward(self, x: Tensor, call: Call, upsampler: "FrequencyUp | None" = None) -> Tensor:
+        """Convolve ``x``, or what ``upsampler`` would make of it."""
+        if upsampler is not None:
+            x = torch.cat([x, torch.ones_like(x[:, :1])], 1)
+        kernels = self.phase_kernels(self.weight)
+        inputs = [self.pad_time(x, call)] + [x] * (len(kernels) - 1)
+        return interleave([self._convolve(*pair, upsampler) for pair in zip(inputs, kernels, strict=True)], 2)
+
+    def _convolve(self, x: Tensor, kernel: Tensor, upsampler: "FrequencyUp | None") -> Tensor:
+        frames, bins = self.taps.frame_spacing, self.taps.bin_spacing
+        if upsampler is None:
+            return F.conv2d(x, kernel, self.bias, padding=(0, bins), dilation=(frames, bins))
+        even_kernel, odd_kernel, edge_kernel = upsampler.merged_kernels(kernel)
+        even, odd = (
+            F.conv2d(x, part, self.bias, padding=(0, 1), dilation=(frames, 1))
+            for part in (even_kernel, odd_kernel)
         )
-        return x[:, :, stride - 1 :]
+        even[..., :1] += F.conv2d(x[..., :1], edge_kernel, dilation=(frames, 1))
+        return interleave([even, odd[..., 1:]], 3)
+
+
+def interleave(parts: list[Tensor], axis: int) -> Tensor:
+    """One tensor that takes its frames (axis 2) or bins (axis 3) from each part in turn, channels last."""
+    if len(parts) == 1:
+        return parts[0]
+    return torch.stack([part.movedim(1, 3) for part in parts], axis).flatten(axis - 1, axis).movedim(3, 1)
 
 
 class FrequencyDown(nn.Conv2d):
@@ -133,11 +187,38 @@ class FrequencyDown(nn.Conv2d):
 
 
 class FrequencyUp(nn.ConvTranspose2d):
+    """Doubles the bins: u[2i] = w1 x[i] and u[2i + 1] = w2 x[i] + w0 x[i + 1], plus a bias."""
+
     def __init__(self, channels: int) -> None:
         super().__init__(channels, channels, (3, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.conv_transpose2d(x, self.weight.transpose(2, 3), self.bias, (1, 2), (0, 1), (0, 1))
+        w0, w1, w2 = self.weight.transpose(0, 1).split([1, 1, 1], 2)
+        odd = F.conv2d(F.pad(x, (0, 1)), torch.cat([w2, w0], 3), self.bias)
+        return interleave([F.conv2d(x, w1, self.bias), odd], 3)
+
+    def merged_kernels(self, kernel: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Kernels on x that do this layer and then ``kernel``, for less than ``kernel`` alone costs on u.
+
+        They read one more channel, which holds ones wherever x is not padding, and brings the bias.
+
+        Returns:
+            Three taps for the even bins and two for the odd ones. The even ones read w0 x[0] in bin -1,
+            where u has zero padding, and the third kernel takes that out of the first bin again.
+        """
+        outputs, _, frames, _ = (int(size) for size in kernel.shape)
+        k0, k1, k2 = kernel.permute(3, 0, 2, 1).flatten(1, 2).unbind()
+        w0, w1, w2 = self.weight[..., 0].permute(2, 1, 0).unbind()
+        bias = self.get_parameter("bias")[:, None]
+        w0, w1, w2 = (torch.cat(pair, 1) for pair in ((w0, 0 * bias), (w1, bias), (w2, bias)))
+        stray = k0 @ w0
+        even = [k0 @ w2, stray + k1 @ w1 + k2 @ w2, k2 @ w0]
+        odd = [k0 @ w1 + k1 @ w2, k1 @ w0 + k2 @ w1]
+
+        def kernel_of(taps: list[Tensor]) -> Tensor:
+            return torch.stack(taps, 1).view(outputs, frames, len(taps), -1).permute(0, 3, 1, 2)
+
+        return kernel_of(even), kernel_of(odd), kernel_of([-stray])
 
 
 class FirDown(nn.Module):

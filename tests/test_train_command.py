@@ -17,6 +17,7 @@ from diffbuf.models import load_checkpoint
 from diffbuf.runtime import Enhancer
 from diffbuf.training import loop
 from diffbuf.training.data import Source
+from diffbuf.training.objectives import Batch
 
 TINY = ["--preset", "tiny", "--device", "cpu"]
 QUICK = [*TINY, "--channels", "4,4,4,4,4", "--batch-size", "2"]
@@ -153,7 +154,7 @@ def test_a_run_that_drops_every_batch_gives_up(data, tmp_path, monkeypatch):
     draw = Source.draw
     monkeypatch.setattr(loop, "MOST_DROPPED_IN_A_ROW", 3)
     monkeypatch.setattr(
-        Source, "draw", lambda self, *at: [s * torch.nan if at else s for s in draw(self, *at)]
+        Source, "draw", lambda self, *at: Batch(*(s * torch.nan if at else s for s in draw(self, *at)))
     )
     assert "no longer finite at step 3" in diffbuf("train", *data, *QUICK, "-o", tmp_path, status=1)
 
@@ -171,9 +172,10 @@ from diffbuf.cli.main import main
 from diffbuf.training.learner import Learner
 
 step = Learner.step
-def spied(self, clean, *rest):
-    loss = step(self, clean, *rest)
-    torch.save((clean, self.result.network.state_dict()), Path(sys.argv[-1], os.environ["RANK"] + ".pt"))
+def spied(self, batch, *rest):
+    loss = step(self, batch, *rest)
+    weights = self.result.network.state_dict()
+    torch.save((batch.clean, weights), Path(sys.argv[-1], os.environ["RANK"] + ".pt"))
     return loss
 Learner.step = spied
 main()
@@ -221,6 +223,8 @@ def test_two_processes_see_different_examples_and_keep_the_same_weights(data, tm
     [
         (["--preset", "huge"], "must be one of"),
         (["--init", "small", "--preset", "base"], "brings its own network"),
+        (["--noise", "nowhere=0.2"], "no folder nowhere"),
+        (["--noise", ".=half"], "half"),
         (["--noisy", "."], "Give --speech and --noise"),
         (["--preset", "tiny", "--random-times"], "only to the paper's"),
         (["--preset", "tiny", "--minutes", "nan"], "finite"),

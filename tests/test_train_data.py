@@ -1,12 +1,10 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
 from corpora import hiss, voice, write, write_pairs, write_speech_and_noise
 
 from diffbuf.runtime.config import FrontEnd, ModelConfig
-from diffbuf.training.data import Corpus, DataSettings, Source
+from diffbuf.training.data import Corpus, DataSettings, Folder, Source
 from diffbuf.training.mixing import Mixer, crop_pairs
 from diffbuf.training.pool import Clip, Pool, Shards, cut_clips, hold_out
 
@@ -15,6 +13,12 @@ CPU = torch.device("cpu")
 
 def clips_of(*paths, weights=None):
     return cut_clips({path.stem: (path,) for path in paths}, 1, weights or {})
+
+
+def scan(speech, other, paired):
+    return Corpus.scan(
+        DataSettings([Folder(speech)], **{"noisy": other} if paired else {"noise": [Folder(other)]})
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +56,34 @@ def test_weights_set_how_often_a_recording_is_drawn(tmp_path):
     pool = Pool(clips_of(*paths, weights={"mi*": 3}), 16000)
     assert pool.choose(10000).float().mean() == pytest.approx(0.75, abs=0.02)
     with pytest.raises(ValueError, match="matches 'typo"):
-        Corpus.scan(DataSettings(tmp_path, tmp_path, weights={"typo*": 2}))
+        Corpus.scan(DataSettings([Folder(tmp_path)], [Folder(tmp_path)], weights={"typo*": 2}))
+
+
+def test_folders_get_their_shares_and_only_the_first_babbles(tmp_path):
+    for name, files in {"read": 20, "sung": 1, "laughed": 5}.items():
+        for index in range(files):
+            write(tmp_path / name / f"{name}{index}.wav", voice(0, 1))
+    folders = [Folder(tmp_path / "read"), Folder(tmp_path / "sung", 0.3), Folder(tmp_path / "laughed", 0.1)]
+    clips, _ = Corpus.scan(DataSettings(folders, folders[:1])).training
+    kinds, pool = np.array([clip.name[0] for clip in clips]), Pool(clips, 16000)
+    drawn = kinds[pool.choose(10000)]
+    assert [np.mean(drawn == kind) for kind in "rsl"] == pytest.approx([0.6, 0.3, 0.1], abs=0.02)
+    assert set(kinds[pool.choose(1000, babble=True)]) == {"r"}
+    for share in (1, 0, -1, np.nan):
+        with pytest.raises(ValueError, match="Shares must be positive"):
+            Corpus.scan(DataSettings([folders[0], Folder(tmp_path / "sung", share)], folders[:1]))
+
+
+def test_some_mixtures_have_the_band_of_a_radio(tmp_path):
+    white = Pool(
+        clips_of(write(tmp_path / "white.wav", np.random.default_rng(0).normal(0, 0.1, 48000))), 16000
+    )
+    power = (
+        torch.fft.rfft(Mixer(400, 8000, 0, 16000, CPU)(white, white).clean * torch.hann_window(8000)).abs()
+        ** 2
+    )
+    bass, middle, treble = (power[:, hz // 2 : hz // 2 + 20].sum(1) for hz in (60, 1000, 5500))
+    assert 0.02 < ((bass < 1e-3 * middle) & (treble < 1e-3 * middle)).float().mean() < 0.1
 
 
 def test_a_corpus_beyond_the_memory_limit_is_read_shard_by_shard_and_in_full(tmp_path):
@@ -92,16 +123,18 @@ def test_silent_and_tiny_recordings_give_finite_examples(tmp_path, level, paired
     for index, audio in enumerate([np.zeros(16000), np.zeros(16000), np.ones(1) / 2, np.zeros(16000)]):
         write(tmp_path / "a" / f"{index}.wav", audio)
         write(tmp_path / "b" / f"{index}.wav", np.full_like(audio, 0.9 * (index % 2)))
-    corpus = Corpus.scan(DataSettings(tmp_path / "a", **{"noisy" if paired else "noise": tmp_path / "b"}))
-    for spectra in Source(*corpus.training, ModelConfig(FrontEnd(level=level)), 16, 1, CPU).draw():
-        assert spectra.shape == (16, 2, 128, 256) and spectra.isfinite().all()
+    corpus = scan(tmp_path / "a", tmp_path / "b", paired)
+    batch = Source(*corpus.training, ModelConfig(FrontEnd(level=level)), 16, 1, CPU).draw()
+    assert batch.clean.shape == batch.noisy.shape == (16, 2, 128, 256)
+    assert all(part.isfinite().all() for part in batch)
 
 
 @pytest.mark.parametrize("paired", [False, True])
 def test_examples_are_made_without_reading_the_device(tmp_path, paired):
     """Tensors on the meta device hold no values, so any look at one from the host raises."""
     write_speech_and_noise(tmp_path, speakers=3), write_pairs(tmp_path)
-    sides = {"speech": "clean", "noisy": "noisy"} if paired else {"speech": "speech", "noise": "noise"}
-    corpus = Corpus.scan(DataSettings(**{key: Path(tmp_path, name) for key, name in sides.items()}))
-    clean, noisy = Source(*corpus.training, ModelConfig(), 5, 1, torch.device("meta")).draw()
+    corpus = scan(
+        *(tmp_path / name for name in (("clean", "noisy") if paired else ("speech", "noise"))), paired
+    )
+    clean, noisy, _ = Source(*corpus.training, ModelConfig(), 5, 1, torch.device("meta")).draw()
     assert clean.is_meta and noisy.shape == (5, 2, 128, 256)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from accelerate import Accelerator
 from corpora import hiss, voice
+from support import noisy_speech, snr_db
 from torch import nn
 
 from diffbuf.models import load_checkpoint
@@ -13,8 +14,9 @@ from diffbuf.runtime.config import FrontEnd
 from diffbuf.training import spectra
 from diffbuf.training.learner import Learner
 from diffbuf.training.muon import Muon
-from diffbuf.training.objectives import objective_for
+from diffbuf.training.objectives import Batch, objective_for, signal_loss
 from diffbuf.training.presets import PRESETS, Plan, Recipe
+from diffbuf.training.short_buffer import with_short_buffer
 
 NARROW = (4, 4, 4, 4, 4)
 
@@ -36,9 +38,9 @@ class Spy(nn.Module):
         return self.answer(x, y, t)
 
 
-def examples(count, frames, bins=16):
+def examples(count, frames, bins=256):
     clean, noise = 0.1 * torch.randn(2, count, 2, frames, bins)
-    return clean, clean + noise
+    return Batch(clean, clean + noise, torch.ones(count, 1, 1))
 
 
 def column(values):
@@ -71,42 +73,78 @@ def test_presets_are_the_bundled_models(name):
 
 
 def test_the_carried_loss_shows_the_network_every_schedule_that_streams_use():
-    config, (clean, noisy) = PRESETS["small"].config, examples(200, 32)
+    config, batch = PRESETS["small"].config, examples(100, 32)
     spy = Spy(lambda x, y, t: y)
-    objective_for(spy, config)(clean, noisy)
+    objective_for(spy, config, one_call_share=0.2)(batch)
     state, _, times = spy.calls[-1]
     assert {tuple(row) for row in times.tolist()} == {
         tuple(config.network_times(m)) for m in (1, 2, 4, 8, 16)
     }
-    # The last quarter is noised from the clean signal, at the SDE's full deviation.
-    t = times[150:].repeat(1, 2)[:, None, :, None]
-    z = (state[150:] - torch.lerp(clean[150:], noisy[150:], t)) / torch.tensor(config.sde.std(t.numpy()))
+    # Most start from an earlier estimate, for which the network saw only noisy frames.
+    assert len(spy.calls[0][0]) in (72, 73) and torch.equal(*spy.calls[0][:2])
+    # The others with several steps are noised from the clean signal, at the SDE's full deviation.
+    rest = (torch.arange(100) >= len(spy.calls[0][0])) & (times[:, 0] < 0.9)
+    t = times[rest].repeat(1, 2)[:, None, :, None]
+    z = (state[rest] - torch.lerp(batch.clean[rest], batch.noisy[rest], t)) / torch.tensor(
+        config.sde.std(t.numpy())
+    )
     assert 2 * z.square().mean() == pytest.approx(1, abs=0.03)
-    # The rest starts from an earlier estimate, for which the network saw only noisy frames.
-    assert len(spy.calls[0][0]) == 150 and torch.equal(*spy.calls[0][:2])
+
+
+@pytest.mark.parametrize("compression", ["exponent", "log", "none"])
+def test_resynthesis_gives_the_signal_back(compression):
+    front, audio = FrontEnd(compression=compression), torch.from_numpy(voice(0, 1) + hiss(0, 16000))[None]
+    back = spectra.inverse_stft(
+        spectra.expand(spectra.compress(spectra.stft(audio, front), front), front), front
+    )
+    assert torch.allclose(back, audio[:, 255 : 255 + back.shape[1]], atol=1e-5)
+
+
+def test_the_signal_loss_counts_only_what_resynthesis_keeps():
+    front, (clean, noisy, scale) = FrontEnd(compression="none"), examples(2, 32)
+    unheard = clean.clone()
+    unheard[:, 1, :, 0] += 1  # the imaginary part at 0 Hz
+    assert signal_loss(unheard, clean, scale, front) < 1e-6 * signal_loss(noisy, clean, scale, front)
+
+
+@torch.no_grad()
+def test_the_short_buffer_starts_close_to_the_model_that_it_is_made_of():
+    long, short = load_checkpoint("small"), Plan.shortening("small").start
+    assert (short.config.buffer_frames, short.network.settings.strides) == (4, (2, 2, 1, 1))
+    front = long.config.front_end
+    noisy = spectra.stft(torch.from_numpy(noisy_speech()[: 127 * 256 + 510])[None], front)
+    y = spectra.compress(noisy * spectra.level_gain(noisy, torch.zeros(1, 1)), front)
+    expected, actual = (
+        c.network(y, y, torch.full((1, c.config.buffer_frames), 0.999)) for c in (long, short)
+    )
+    assert snr_db(expected, actual) > snr_db(expected, y) + 12
+    with pytest.raises(ValueError, match="such as base"):
+        with_short_buffer(short)
 
 
 def test_data_prediction_keeps_the_history_clean_and_scores_only_the_buffer():
-    config, (clean, noisy) = PRESETS["paper-dp"].config, examples(8, 64)
+    config, batch = PRESETS["paper-dp"].config, examples(8, 64)
+    clean = batch.clean
     spy = Spy(lambda x, y, t: clean + torch.where(torch.arange(64)[:, None] < 48, 99, 0.5))
-    assert objective_for(spy, config)(clean, noisy) == pytest.approx(0.5)
+    assert objective_for(spy, config)(batch) == pytest.approx(0.5)
     state, _, times = spy.calls[0]
     assert torch.allclose(state[:, :, :48], clean[:, :, :48], atol=1e-6)
     assert times[0].tolist() == config.network_times().tolist()
 
 
 def test_the_true_score_has_no_score_matching_loss():
-    config, (clean, noisy) = PRESETS["paper-dsm"].config, examples(8, 64)
+    config, batch = PRESETS["paper-dsm"].config, examples(8, 64)
+    clean = batch.clean
     t, std = column(config.schedule()), column(config.sde.std(config.schedule()))
     true_score = Spy(lambda x, y, _: (torch.lerp(clean, y, t) - x) / std.clamp_min(1e-6) ** 2)
-    assert objective_for(true_score, config)(clean, noisy) < 1e-6
+    assert objective_for(true_score, config)(batch) < 1e-6
     assert true_score.calls[0][2][0].tolist() == config.network_times().tolist()
-    assert objective_for(Spy(lambda x, y, t: 0 * x), config)(clean, noisy) == pytest.approx(1, abs=0.1)
+    assert objective_for(Spy(lambda x, y, t: 0 * x), config)(batch) == pytest.approx(1, abs=0.1)
 
 
 def test_random_times_ascend_between_fixed_ends():
     config, spy = PRESETS["paper-dp"].config, Spy(lambda x, y, t: y)
-    objective_for(spy, config, random_times=True)(*examples(8, 64))
+    objective_for(spy, config, random_times=True)(examples(8, 64))
     times = spy.calls[0][2][:, 48:]
     assert (times.diff() > 0).all() and len(times[:, 5].unique()) > 1
     assert torch.allclose(times[:, [0, -1]], torch.tensor([config.t_min, config.t_max]))
@@ -151,23 +189,25 @@ def weights_of(network):
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf, 1e30])
 @pytest.mark.parametrize("preset", ["tiny", "paper-dp"])
 def test_a_batch_with_a_non_finite_loss_is_dropped_and_learning_goes_on(preset, poison):
-    (learner, _), (clean, noisy) = learner_for(preset), examples(2, 64)
-    assert learner.step(clean, noisy.index_fill(2, torch.tensor(60), poison), 1e-3, 0, 1).isnan()
-    assert learner.step(clean, noisy, 1e-3, 1, 1).isfinite()
+    (learner, _), batch = learner_for(preset), examples(2, 64)
+    assert learner.step(
+        batch._replace(noisy=batch.noisy.index_fill(2, torch.tensor(60), poison)), 1e-3, 0, 1
+    ).isnan()
+    assert learner.step(batch, 1e-3, 1, 1).isfinite()
     assert learner.is_finite()
 
 
 def test_micro_batches_add_up_to_the_whole_batch():
     batch = examples(3, 64)
     (whole, first), (parts, second) = (learner_for("paper-predictive") for _ in range(2))
-    assert whole.step(*batch, 1e-3, 0, 3) == pytest.approx(parts.step(*batch, 1e-3, 0, 2).item(), rel=1e-5)
+    assert whole.step(batch, 1e-3, 0, 3) == pytest.approx(parts.step(batch, 1e-3, 0, 2).item(), rel=1e-5)
     assert (weights_of(first) - weights_of(second)).abs().mean() < 1e-5
 
 
 def test_the_result_of_the_papers_recipe_is_the_moving_average():
     learner, network = learner_for("paper-dp", ema_decay=0.75)
     before = weights_of(network)
-    learner.step(*examples(1, 64), 0.01, 1000, 1)
+    learner.step(examples(1, 64), 0.01, 1000, 1)
     assert not torch.equal(before, weights_of(network))
     assert torch.allclose(
         weights_of(learner.result.network), before.lerp(weights_of(network), 0.25), atol=1e-6
@@ -179,7 +219,7 @@ def test_the_loss_is_one_graph_that_never_reads_the_device(preset):
     """A break or a host read would split the CUDA graph. Meta tensors hold no values to read."""
     start = Plan.from_preset(preset, NARROW).start
     objective, batch = objective_for(start.network, start.config), examples(4, 64)
-    assert torch.compile(objective, backend="eager", fullgraph=True)(*batch).isfinite()
+    assert torch.compile(objective, backend="eager", fullgraph=True)(batch).isfinite()
     on_meta = copy.deepcopy(objective).to("meta")
-    on_meta(*(spectra.to("meta") for spectra in batch)).backward()
+    on_meta(Batch(*(part.to("meta") for part in batch))).backward()
     assert all(p.grad is not None for p in on_meta.parameters() if p.requires_grad)

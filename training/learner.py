@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from diffbuf.models import Checkpoint
 from diffbuf.training.muon import Muon
-from diffbuf.training.objectives import objective_for
+from diffbuf.training.objectives import Batch, objective_for
 from diffbuf.training.presets import Recipe
 
 LARGEST_GRADIENT = 5.0
@@ -25,14 +25,16 @@ class Learner:
         # Gradients are made once and added to. Those of a replayed CUDA graph would be overwritten.
         for parameter in self._parameters:
             parameter.grad = torch.zeros_like(parameter)
-        objective = objective_for(self._network, start.config, recipe.random_times).to(device)
+        objective = objective_for(self._network, start.config, recipe.random_times, recipe.one_call_share).to(
+            device
+        )
         self._loss = accelerator.prepare_model(objective)
         if compiled:  # with CUDA graphs: the network is bound by kernel launches
             self._loss = torch.compile(self._loss, mode="reduce-overhead", dynamic=False)
         averaged = copy.deepcopy(self._network) if recipe.ema_decay else self._network
         self.result = Checkpoint(averaged, start.config)
         """The weights to use: the moving average if there is one."""
-        self._validation_loss = objective_for(averaged, start.config).to(device)
+        self._validation_loss = objective_for(averaged, start.config, False, recipe.one_call_share).to(device)
 
     def _make_optimisers(self) -> list[torch.optim.Optimizer]:
         if not self._recipe.muon:
@@ -45,12 +47,12 @@ class Learner:
         rest = [p for p in self._parameters if all(p is not layer.weight for layer in hidden)]
         return [Muon(hidden, 0.05), torch.optim.AdamW(rest, betas=(0.9, 0.98), weight_decay=0.01, fused=True)]
 
-    def step(self, clean: Tensor, noisy: Tensor, rate: float, steps_done: int, micro_batch: int) -> Tensor:
+    def step(self, batch: Batch, rate: float, steps_done: int, micro_batch: int) -> Tensor:
         """Learn from one batch, without waiting for the device. The loss is NaN if it had to be dropped."""
-        total = clean.new_zeros(())
-        for part in zip(torch.split(clean, micro_batch), torch.split(noisy, micro_batch), strict=True):
+        total = batch.clean.new_zeros(())
+        for part in batch.split(micro_batch):
             torch.compiler.cudagraph_mark_step_begin()
-            loss = self._loss(*part) * (len(part[0]) / len(clean))
+            loss = self._loss(part) * (len(part.clean) / len(batch.clean))
             loss.backward()
             total += loss.detach()
         norm = nn.utils.clip_grad_norm_(self._parameters, LARGEST_GRADIENT)
@@ -73,10 +75,10 @@ class Learner:
         return torch.where(norm.isfinite() & total.isfinite(), total, torch.nan)
 
     @torch.no_grad()
-    def validate(self, batches: Sequence[tuple[Tensor, Tensor]]) -> float:
+    def validate(self, batches: Sequence[Batch]) -> float:
         """The result's mean loss, with the same random draws every time."""
         torch.manual_seed(0)
-        return float(torch.stack([self._validation_loss(*batch) for batch in batches]).mean())
+        return float(torch.stack([self._validation_loss(batch) for batch in batches]).mean())
 
     def is_finite(self) -> bool:
         return all(p.isfinite().all() for p in (*self._parameters, *self.result.network.parameters()))

@@ -67,6 +67,7 @@ class Run:
 
         corpus = Corpus.scan(data)
         fixed = {"start": plan.origin, "data": corpus.description, "weights": data.weights}
+        fixed["shares"] = [folder.share for folder in (*data.speech, *data.noise)]
         fixed |= {key: value for key, value in asdict(plan.recipe).items() if key not in ("steps", "minutes")}
         self.folder = RunFolder(folder, {key: str(value) for key, value in fixed.items()})
         self.progress: Progress
@@ -128,12 +129,12 @@ class Run:
         progress, recipe, rank = self.progress, self._recipe, self._accelerator.process_index
         # Seeding by the step makes a resumed run draw what the unbroken one would have drawn.
         torch.manual_seed(hash((recipe.seed, rank, progress.step)))
-        clean, noisy = self._source.draw(progress.step * self._batch, rank)
+        examples = self._source.draw(progress.step * self._batch, rank)
         losses = []
-        for batch in zip(torch.split(clean, self._batch), torch.split(noisy, self._batch), strict=True):
+        for batch in examples.split(self._batch):
             if self._spent() < 1:
                 rate = recipe.rate(progress.step, progress.seconds)
-                losses.append(self._learner.step(*batch, rate, progress.step, self._micro_batch))
+                losses.append(self._learner.step(batch, rate, progress.step, self._micro_batch))
                 progress.step += 1
         return torch.stack(losses)
 

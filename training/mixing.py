@@ -12,7 +12,7 @@ from torch.fft import irfft, rfft
 from diffbuf.training.pool import Pool
 
 # Playback lengths, as multiples of the original's
-SPEECH_STRETCHES = tuple(n / 32 for n in (28, 30, 31, 32, 33, 35))
+SPEECH_STRETCHES = tuple(n / 32 for n in (26, 28, 30, 31, 32, 32, 33, 35))
 NOISE_STRETCHES = tuple(n / 32 for n in (22, 27, 32, 32, 38))
 
 
@@ -63,14 +63,23 @@ class Mixer:
 
     def __call__(self, speech: Pool, noise: Pool) -> Examples:
         heard, target = self._speech(speech)
-        snr_db = torch.where(self._chance(0.08), self._uniform(22, 60), self._uniform(-5, 22))
+        snr_db = torch.where(self._chance(0.15), self._uniform(22, 60), self._uniform(-5, 22))
         added = unit_power(self._noise(speech, noise)) * from_db(-snr_db)
-        heard = heard + rfft(F.pad(added, (self.size - self.samples, 0)))
-        band = self._sometimes(0.08, torch.sigmoid((self._uniform(3400, 7800) - self.hz) / 40))
+        band = self._band()
+        # Noise comes down the same line, or else joins a narrow voice in a wider recording.
+        added = rfft(F.pad(added, (self.size - self.samples, 0))) * self._sometimes(0.6, band)
         level = from_db(self._uniform(-36, -20))
         start_s = self._uniform(0, self.lead / self.rate) * self._chance(0.2)
         gain = level * (self.seconds[: self.samples] >= start_s)
-        return Examples(gain * self._cut(target * band), gain * self._cut(heard * band), level)
+        return Examples(gain * self._cut(target * band), gain * self._cut(heard * band + added), level)
+
+    def _band(self) -> Tensor:
+        """Mostly flat. At times the response of a low sample rate, or of a telephone or a radio."""
+        low_rate = torch.sigmoid((self._uniform(3400, 7800) - self.hz) / 40)
+        bass = (self._uniform(200, 450) / self.hz) ** self._uniform(6, 20)
+        treble = (self.hz / self._uniform(2600, 3900)) ** self._uniform(16, 60)
+        radio = 1.4 * (1 + bass + treble).rsqrt()
+        return self._sometimes(0.12, low_rate) * self._sometimes(0.06, radio)
 
     def _speech(self, pool: Pool) -> tuple[Tensor, Tensor]:
         """Spectra of speech as heard and as wanted: in a room, the target keeps the early reflections."""
@@ -90,8 +99,8 @@ class Mixer:
         far = self._draw(noise, NOISE_STRETCHES).conj() * self._colour(7, 8)  # conj plays it backwards
         far = far * (1 + rfft(self._room_tail((0.1, 1.0), (-5, 25))))
         kinds = [  # the signal, how often it leads, and how often it joins another
-            (unit_power(self._cut(near), 1e-2), 0.62, 0.5),
-            (unit_power(self._cut(far), 1e-2), 0.12, 0.2),
+            (unit_power(self._cut(near), 1e-2), 0.65, 0.5),
+            (unit_power(self._cut(far), 1e-2), 0.09, 0.15),
             (self._coloured_noise(), 0.13, 0.4),
             (self._babble(speech), 0.12, 0.05),
             (self._hum(), 0.01, 0.04),
@@ -111,7 +120,8 @@ class Mixer:
 
     def _babble(self, speech: Pool) -> Tensor:
         crowd = sum(
-            self._draw(speech, SPEECH_STRETCHES) * (from_db(self._uniform(-6, 0)) * self._chance(presence))
+            self._draw(speech, SPEECH_STRETCHES, babble=True)
+            * (from_db(self._uniform(-6, 0)) * self._chance(presence))
             for presence in [1.0] * 5 + [0.6] * 4
         )
         room = 1 + rfft(self._room_tail((0.3, 1.2), (-12, 6)))
@@ -126,12 +136,12 @@ class Mixer:
             total += phase.sin() * (from_db(self._uniform(-30, 0)) * (hz < self.rate / 2 - 100))
         return unit_power(total)
 
-    def _draw(self, pool: Pool, stretches: tuple[float, ...]) -> Tensor:
+    def _draw(self, pool: Pool, stretches: tuple[float, ...], babble: bool = False) -> Tensor:
         """Spectra of random crops. Taking a crop's spectrum for that of ``size`` samples resamples it."""
         rows, bins, spectra = math.ceil(self.count / len(stretches)), len(self.hz), []
         for stretch in stretches:
             size = next_fast_len(round(self.size / stretch))
-            clips = pool.choose(rows)
+            clips = pool.choose(rows, babble)
             lengths = pool.lengths[clips, None]
             starts = (torch.rand(rows, 1, device=self.device) * lengths).long()
             # A clip repeats, and a short one, such as a door's slam, does so after a gap.

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,8 @@ class Clip:
     start_s: float
     seconds: float
     weight: float
+    babbles: bool = True
+    """Whether the clip may be a voice in babble, which is noise."""
 
     @property
     def speaker(self) -> str:
@@ -50,6 +52,24 @@ def cut_clips(
         weight = factor * seconds**power / count
         clips += [Clip(name, paths, i * seconds / count, seconds / count, weight) for i in range(count)]
     return clips
+
+
+def share_out(folders: Sequence[tuple[Sequence[Clip], float | None]]) -> list[Clip]:
+    """The clips of several folders, weighted so that each folder gets its share of the draws.
+
+    Folders without a share get the rest, as if they were one.
+    """
+    groups = [(clips, share) for clips, share in folders if share is not None]
+    rest = [clip for clips, share in folders if share is None for clip in clips]
+    if rest:
+        groups.insert(0, (rest, 1 - sum(share for _, share in groups)))
+    if not all(0 < share < math.inf for _, share in groups):
+        raise ValueError("Shares must be positive, and leave some of 1 to the folders that have none.")
+    weighted = []
+    for clips, share in groups:
+        total = sum(clip.weight for clip in clips)
+        weighted += [replace(clip, weight=clip.weight * share / total) for clip in clips]
+    return weighted
 
 
 def hold_out(clips: Sequence[Clip]) -> tuple[list[Clip], list[Clip], str]:
@@ -92,15 +112,16 @@ class Pool:
         self.lengths = torch.tensor([part.shape[1] for part in parts])
         self.starts = self.lengths.cumsum(0) - self.lengths
         self.levels = torch.tensor(levels)
-        self.cumulative_weights = torch.tensor([clip.weight for clip in clips], dtype=torch.float64).cumsum(0)
+        weights = [(clip.weight, clip.weight * clip.babbles) for clip in clips]
+        self.cumulative_weights = torch.tensor(weights, dtype=torch.float64).T.contiguous().cumsum(1)
 
     def to(self, device: torch.device) -> "Pool":
         vars(self).update({name: tensor.to(device) for name, tensor in vars(self).items()})
         return self
 
-    def choose(self, count: int) -> Tensor:
+    def choose(self, count: int, babble: bool = False) -> Tensor:
         """The indices of ``count`` random clips."""
-        edges = self.cumulative_weights
+        edges = self.cumulative_weights[int(babble)]
         return torch.searchsorted(
             edges, edges[-1] * torch.rand(count, dtype=edges.dtype, device=edges.device)
         )

@@ -8,6 +8,7 @@ import torch
 
 from diffbuf.models import BCNCSNpp, BCSettings, Checkpoint, load_checkpoint
 from diffbuf.runtime.config import Defaults, FrontEnd, ModelConfig, Step, check_choice
+from diffbuf.training.short_buffer import with_short_buffer
 
 WARM_UP_STEPS = 100
 
@@ -26,6 +27,8 @@ class Recipe:
     """The last part of the budget, over which the learning rate falls to almost zero."""
     ema_decay: float | None = None
     random_times: bool = False
+    one_call_share: float = 0.45
+    """The examples of a carried model that have m = B, as recordings do."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -52,6 +55,7 @@ class Preset:
 
 
 PAPER = Recipe(1e-4, 200_000, batch_size=32, muon=False, annealing_share=0, ema_decay=0.999)
+LIVE = Recipe(1.6e-4, 800, batch_size=16, one_call_share=0.2)
 
 
 def _carried(channels: tuple[int, ...], recipe: Recipe) -> Preset:
@@ -98,7 +102,7 @@ class Plan:
     @classmethod
     def from_preset(cls, name: str, channels: tuple[int, ...] | None = None, **changes: Any) -> Self:
         """New weights. ``changes`` replace fields of the preset's recipe."""
-        check_choice("The preset", name, tuple(PRESETS))
+        check_choice("The preset", name, (*PRESETS, "live"))
         preset = PRESETS[name]
         recipe = replace(preset.recipe, **changes)
         torch.manual_seed(recipe.seed)
@@ -108,10 +112,17 @@ class Plan:
         return cls(Checkpoint(network, preset.config), recipe, origin)
 
     @classmethod
+    def shortening(cls, source: str, **changes: Any) -> Self:
+        """The preset ``live``: a model like ``base`` is given a buffer of 4 frames, and fine-tuned."""
+        return cls(
+            with_short_buffer(load_checkpoint(source)), replace(LIVE, **changes), f"live from {source}"
+        )
+
+    @classmethod
     def fine_tuning(cls, source: str, **changes: Any) -> Self:
         """A short run at a low rate, from a bundled model or any file that ``diffbuf export`` reads."""
         start = load_checkpoint(source)
-        recipe = Recipe(3e-4, None) if start.config.carried else replace(PAPER, learning_rate=3e-5)
+        recipe = Recipe(1.6e-4, None) if start.config.carried else replace(PAPER, learning_rate=3e-5)
         return cls(start, replace(replace(recipe, steps=1000, batch_size=16), **changes), f"from {source}")
 
 
