@@ -1,7 +1,7 @@
 # Each target sets up what it needs, in a virtual environment inside this folder.
 PYTHON ?= python3
 DEV := .venv/bin
-PACKAGES := cli export models plugin_bridge runtime training
+PACKAGES := cli evaluation export files models plugin_bridge runtime training
 SYSTEM_PACKAGES := gcc g++ libc6-dev python3-dev python3-venv git ffmpeg sox libportaudio2 libasound2-plugins \
 	pulseaudio pulseaudio-utils pipewire pipewire-pulse wireplumber dbus
 

@@ -14,5 +14,5 @@ class BuildStub(build_ext):
 
 
 # Optional: without a compiler the install succeeds, and the effect runs outside native containers.
-stub = Extension("diffbuf.plugin_bridge.entry", ["plugin_bridge/entry.c"], optional=True)
+stub = Extension("diffbuf.plugin_bridge.vst3.entry", ["plugin_bridge/vst3/entry.c"], optional=True)
 setup(ext_modules=[stub] if sys.platform == "linux" else [], cmdclass={"build_ext": BuildStub})

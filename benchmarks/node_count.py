@@ -18,6 +18,7 @@ import onnxruntime
 import torch
 
 from diffbuf.models import State, load_checkpoint
+from diffbuf.runtime.backends.pinning import pinned
 from diffbuf.runtime.model_file import ModelFile
 
 name = sys.argv[1]
@@ -41,7 +42,7 @@ with torch.no_grad():
     torch.onnx.export(Plain().eval(), (*spectra, *Plain()(*spectra)[1:]), file := io.BytesIO(), dynamo=False)
 for label, model in {
     "plain trace": onnx.load_from_string(file.getvalue()),
-    "exported": ModelFile(name).pinned(1, 1),
+    "exported": pinned(ModelFile(name), 1, 1),
 }.items():
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC

@@ -13,7 +13,8 @@ import time
 from diffbuf.export import export_checkpoint
 from diffbuf.models import BCNCSNpp, BCSettings, Checkpoint, NCSNpp, NCSNppSettings
 from diffbuf.runtime import Enhancer
-from diffbuf.runtime.config import Defaults, FrontEnd, ModelConfig
+from diffbuf.runtime.config import Defaults, ModelConfig
+from diffbuf.runtime.dsp.front_end import FrontEnd
 from diffbuf.runtime.timing import measure_speed
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

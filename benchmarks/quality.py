@@ -15,9 +15,9 @@ import click
 import quality_sets
 from matplotlib.figure import Figure
 
+from diffbuf.evaluation import report, systems
+from diffbuf.files.pairing import find_pairs, paired_folders
 from diffbuf.runtime import Enhancer
-from diffbuf.training import evaluation, report
-from diffbuf.training.folders import find_pairs, paired_folders
 
 RESULTS = Path(__file__).parent / "results" / "quality.csv"
 PICTURE = Path(__file__).parent.parent / "docs" / "images" / "quality.png"
@@ -73,14 +73,14 @@ def measure(eval_folder, corpus):
         key = {"set": name, "system": label, "m": m, "d": d, "noise_scale": noise_scale}
         if any(key.items() <= row.items() for row in rows):
             continue
-        system = evaluation.UNPROCESSED
+        system = systems.UNPROCESSED
         if setting:
             enhancer = Enhancer(model, "cpu", m, d, noise_scale, threads=1, max_attenuation_db=limit_db)
-            system = evaluation.model_system(enhancer)
+            system = systems.model_system(enhancer)
         with tempfile.TemporaryDirectory() as folder:
             pairs = public.get(name) or quality_sets.build(name, public["voicebank"], corpus, Path(folder))
-            scores = list(evaluation.score_systems(pairs, [system]))
-        (summary,) = evaluation.summarise(scores, [system])
+            scores = list(systems.score_systems(pairs, [system]))
+        (summary,) = systems.summarise(scores, [system])
         rows.append(key | report.summary_row(summary) | key)
         report.write_csv(RESULTS, rows)
         click.echo(f"{name}, noise scale {noise_scale}: {report.format_table([summary]).splitlines()[1]}")

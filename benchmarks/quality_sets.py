@@ -6,8 +6,8 @@ import numpy as np
 import soundfile
 from scipy.signal import butter, fftconvolve, sosfilt
 
-from diffbuf.training.folders import Pair, read_mono
-from diffbuf.training.metrics import SAMPLE_RATE
+from diffbuf.evaluation.measures import SAMPLE_RATE
+from diffbuf.files.pairing import Pair, read_mono
 
 RECORDED = {
     "distant wind": "noise/*__wind*",

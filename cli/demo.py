@@ -34,9 +34,9 @@ def demo(folder: Path, overwrite: bool, settings: dict[str, Any]) -> None:
     import numpy as np
     import soundfile
 
-    from diffbuf.cli.job import enhance_file
-    from diffbuf.cli.reading import Recording, native_path
-    from diffbuf.cli.writing import write_recording
+    from diffbuf.files.jobs.file import enhance_file
+    from diffbuf.files.reading import Recording, native_path
+    from diffbuf.files.writing import write_recording
     from diffbuf.runtime import Enhancer
 
     before, after, picture = folder / "before.wav", folder / "after.wav", folder / "spectrogram.png"
@@ -61,7 +61,7 @@ def demo(folder: Path, overwrite: bool, settings: dict[str, Any]) -> None:
 
 def _refuse_other_files(before: Path, after: Path, picture: Path) -> None:
     """An earlier demo, known by the title of its recordings, may be replaced. Nothing else may."""
-    from diffbuf.cli.reading import open_recording
+    from diffbuf.files.reading import open_recording
 
     for path, witness in ((before, before), (after, after), (picture, before)):
         if path.exists():

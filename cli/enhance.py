@@ -64,7 +64,7 @@ def enhance(
     if str(source) != "-" and source.is_dir():
         if plot is not None or str(target) == "-":
             raise click.UsageError("--plot and -o - are for one file, not for a folder.")
-        from diffbuf.cli.folder import enhance_folder
+        from diffbuf.files.jobs.folder import enhance_folder
 
         if not enhance_folder(source, target, settings, overwrite, jobs, ray_address, quiet):
             sys.exit(1)
@@ -93,7 +93,7 @@ def _enhance_one(
 ) -> None:
     from tqdm import tqdm
 
-    from diffbuf.cli.job import check_outputs, enhance_file
+    from diffbuf.files.jobs.file import check_outputs, enhance_file
     from diffbuf.runtime import Enhancer
 
     started = time.perf_counter()

@@ -50,28 +50,29 @@ def evaluate(
     """
     from tqdm import tqdm
 
+    from diffbuf.evaluation import report
+    from diffbuf.evaluation import systems as scoring
+    from diffbuf.files.pairing import find_pairs, paired_folders
     from diffbuf.runtime import Enhancer
-    from diffbuf.training import evaluation, report
-    from diffbuf.training.folders import find_pairs, paired_folders
 
     if sweep and (no_model or settings.keys() & {"lookahead_frames", "latency_ms"}):
         raise click.UsageError("--sweep does not go with --lookahead-frames, --latency-ms or --no-model.")
     if output and not overwrite and any((output / name).exists() for name in REPORTS):
         raise FileExistsError(f"{output} already holds a report. Pass --overwrite to replace it.")
     pairs = find_pairs(*((folder, noisy) if noisy else paired_folders(folder)))
-    systems = [evaluation.UNPROCESSED]
+    systems = [scoring.UNPROCESSED]
     if not no_model:
         # The longest look-ahead settles the frames per step, which then hold for the whole sweep.
         enhancer = Enhancer(**(settings | {"lookahead_frames": sweep[-1]} if sweep else settings))
         click.echo(enhancer.describe(), err=True)
-        systems += [evaluation.model_system(enhancer, d) for d in sweep or [enhancer.lookahead_frames]]
-    systems += [evaluation.folder_system(other, pairs) for other in dict.fromkeys(compare)]
+        systems += [scoring.model_system(enhancer, d) for d in sweep or [enhancer.lookahead_frames]]
+    systems += [scoring.folder_system(other, pairs) for other in dict.fromkeys(compare)]
     if output:
         output.mkdir(parents=True, exist_ok=True)
 
-    scoring = evaluation.score_systems(pairs, systems, mos=not no_mos)
-    scores = list(tqdm(scoring, total=len(pairs) * len(systems), unit="file", leave=False, disable=None))
-    summaries = evaluation.summarise(scores, systems)
+    running = scoring.score_systems(pairs, systems, mos=not no_mos)
+    scores = list(tqdm(running, total=len(pairs) * len(systems), unit="file", leave=False, disable=None))
+    summaries = scoring.summarise(scores, systems)
     click.echo(report.format_table(summaries))
     click.echo(f"Means over {len(pairs)} files, ± the 95% confidence interval.")
     if output:

@@ -13,8 +13,9 @@ def info(model: str) -> None:
     """Show a model's settings and latency choices, and diagnose CUDA."""
     from importlib.metadata import version
 
-    from diffbuf.runtime import devices, latency
-    from diffbuf.runtime.cpu import cores
+    from diffbuf.runtime import settings
+    from diffbuf.runtime.backends import devices
+    from diffbuf.runtime.backends.cpu import cores
     from diffbuf.runtime.model_file import ModelFile
 
     file = ModelFile(model)
@@ -22,9 +23,9 @@ def info(model: str) -> None:
     click.echo(f"diffbuf {version('diffbuf')}\n\nModel: {file.path} ({file.parameters:,} parameters)")
     click.echo(f"{config.describe()}\nSampling noise: {defaults.noise_scale:g}\n")
     click.echo("--latency-ms  --frames-per-step  --lookahead-frames")
-    for m, d in latency.latency_choices(config):
+    for m, d in settings.latency_choices(config):
         default = "  (default)" * ((m, d) == (defaults.frames_per_step, defaults.lookahead_frames))
-        click.echo(f"{math.ceil(latency.latency_ms(config, m, d)):12}  {m:17}  {d:18}{default}")
+        click.echo(f"{math.ceil(settings.latency_ms(config, m, d)):12}  {m:17}  {d:18}{default}")
 
     problem = devices.cuda_problem()
     click.echo(f"\n{devices.describe_providers()}\nCPU cores: {cores()}\nCUDA: {problem or 'works'}")

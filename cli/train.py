@@ -95,7 +95,7 @@ def train(
 
     For several GPUs: torchrun --nproc-per-node 4 -m diffbuf.cli train ...
     """
-    from diffbuf.training.folders import paired_folders
+    from diffbuf.files.pairing import paired_folders
 
     if paired and not (speech or noise or noisy):
         clean, noisy = paired_folders(paired)

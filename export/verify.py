@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from diffbuf.models import Checkpoint, State
-from diffbuf.runtime.cpu import CpuNetwork, cores
+from diffbuf.runtime.backends.cpu import CpuNetwork, cores
 from diffbuf.runtime.model_file import ModelFile
 
 TOLERANCE = 1e-4

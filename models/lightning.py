@@ -14,7 +14,8 @@ from torch import Tensor
 from diffbuf.models.bc_ncsnpp import BCSettings
 from diffbuf.models.checkpoint import Checkpoint
 from diffbuf.models.ncsnpp import NCSNppSettings
-from diffbuf.runtime.config import Defaults, FrontEnd, Level, ModelConfig, Step, check_choice
+from diffbuf.runtime.config import Defaults, ModelConfig, Step, check_choice
+from diffbuf.runtime.dsp.front_end import FrontEnd, LevelMode
 from diffbuf.runtime.sde import BBED, OUVE
 
 Options = Mapping[str, Any]
@@ -184,7 +185,7 @@ def _model_config(
 
 
 def _front_end(options: Options) -> FrontEnd:
-    levels: dict[str, Level] = {"not": "none", "noisy": "peak"}
+    levels: dict[str, LevelMode] = {"not": "none", "noisy": "peak"}
     check_choice("normalize", options["normalize"], tuple(levels))
     check_choice("transform_type", options["transform_type"], ("exponent", "log", "none"))
     if options.get("fs", 16000) != 16000:

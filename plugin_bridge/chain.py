@@ -7,7 +7,7 @@ import numpy as np
 import pedalboard
 
 from diffbuf.plugin_bridge.contract import PluginLike
-from diffbuf.plugin_bridge.vst3 import Audio
+from diffbuf.runtime.dsp.arrays import Floats
 
 AnyPlugin = pedalboard.Plugin | PluginLike
 
@@ -46,13 +46,13 @@ class Chain(PluginLike, MutableSequence[AnyPlugin]):
     def __repr__(self) -> str:
         return f"<diffbuf.plugin_bridge.Chain of {self._plugins}>"
 
-    def _run(self, audio: Audio, sample_rate: float, buffer_size: int, reset: bool) -> Audio:
+    def _run(self, audio: Floats, sample_rate: float, buffer_size: int, reset: bool) -> Floats:
         plugins = flatten(self)
         if len({id(plugin) for plugin in plugins}) < len(plugins):
             raise RuntimeError("The same plug-in is in this chain twice. Create one for each place.")
         return super()._run(audio, sample_rate, buffer_size, reset)
 
-    def _feed(self, block: Audio, sample_rate: float, buffer_size: int) -> Audio:
+    def _feed(self, block: Floats, sample_rate: float, buffer_size: int) -> Floats:
         for plugin in self._plugins:
             if not block.size:
                 break

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from diffbuf.plugin_bridge.vst3 import Audio
 from diffbuf.runtime.audio import to_channels_first, to_float32
+from diffbuf.runtime.dsp.arrays import Floats
 
 
 class PluginLike:
@@ -30,7 +30,7 @@ class PluginLike:
         sample_rate: float,
         buffer_size: int = 8192,
         reset: bool = True,
-    ) -> Audio:
+    ) -> Floats:
         """Run audio through the plug-in, and return it as float32 in the same layout.
 
         Args:
@@ -63,14 +63,14 @@ class PluginLike:
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"A {type(self).__name__} cannot be copied or pickled. Create another one instead.")
 
-    def _feed(self, block: Audio, sample_rate: float, buffer_size: int) -> Audio:
+    def _feed(self, block: Floats, sample_rate: float, buffer_size: int) -> Floats:
         """Continue the stream with (channels, frames), and return the aligned output that is ready."""
         raise NotImplementedError
 
     def _clear(self) -> None:
         raise NotImplementedError
 
-    def _run(self, audio: Audio, sample_rate: float, buffer_size: int, reset: bool) -> Audio:
+    def _run(self, audio: Floats, sample_rate: float, buffer_size: int, reset: bool) -> Floats:
         channels, frames = audio.shape
         if reset:
             self._clear()
@@ -87,7 +87,7 @@ class PluginLike:
             fed, done = fed + block.shape[1], done + ready.shape[1]
         return output[:, :done]
 
-    def _to_channels_first(self, audio: Audio) -> tuple[Audio, Callable[[Audio], Audio]]:
+    def _to_channels_first(self, audio: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
         if self._frames_first and audio.shape == (self._channels, self._channels):
             return audio.T, np.transpose  # a square block is laid out like the one before it
         try:

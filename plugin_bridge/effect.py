@@ -5,8 +5,8 @@ import os
 from typing import Any
 
 from diffbuf.plugin_bridge.plugin import PythonPlugin
-from diffbuf.plugin_bridge.vst3 import Audio
 from diffbuf.runtime import Enhancer, Stream
+from diffbuf.runtime.dsp.arrays import Floats
 
 CONTROLS = ("mix", "max_attenuation_db", "lookahead_frames")
 
@@ -22,7 +22,7 @@ class _Streams:
     def latency_samples(self, sample_rate: float, channels: int) -> int:
         return self._stream_for(sample_rate, channels).latency_samples
 
-    def process(self, block: Audio, sample_rate: float) -> Audio:
+    def process(self, block: Floats, sample_rate: float) -> Floats:
         return self._stream_for(sample_rate, len(block)).process(block)
 
     def reset(self) -> None:

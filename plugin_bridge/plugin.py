@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import pedalboard
 
-from diffbuf.plugin_bridge import bridge
 from diffbuf.plugin_bridge.contract import PluginLike
-from diffbuf.plugin_bridge.vst3 import Audio, Processor
+from diffbuf.plugin_bridge.vst3 import host
+from diffbuf.plugin_bridge.vst3.abi import Processor
+from diffbuf.runtime.dsp.arrays import Floats
 
 # Type checkers should let it into containers, although the native base is added only in __new__.
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class _Counted:
     def latency_samples(self, sample_rate: float, channels: int) -> int:
         return self._processor.latency_samples(sample_rate, channels)
 
-    def process(self, block: Audio, sample_rate: float) -> Audio:
+    def process(self, block: Floats, sample_rate: float) -> Floats:
         self.frames += block.shape[1]
         return self._processor.process(block, sample_rate)
 
@@ -43,24 +44,24 @@ class PythonPlugin(PluginLike, _Native):
     """
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
-        if bridge.obstacle() or issubclass(cls, pedalboard.VST3Plugin):
+        if host.obstacle() or issubclass(cls, pedalboard.VST3Plugin):
             return super().__new__(cls)
         return cast(Self, pedalboard.VST3Plugin.__new__(_bridged(cast(type, cls))))
 
     def __init__(self, processor: Processor) -> None:
         super().__init__()
-        self.bridge_obstacle = bridge.obstacle()
+        self.bridge_obstacle = host.obstacle()
         self._counted = _Counted(processor)
         self._component = None
         if isinstance(self, pedalboard.VST3Plugin):
-            self._component = bridge.load(self, self._counted)
+            self._component = host.load(self, self._counted)
 
     @property
     def _latency_is_fixed(self) -> bool:
         """Whether a native container has begun a stream, for which it asks the latency only once."""
         return self._component is not None and self._component.latency_reported
 
-    def _feed(self, block: Audio, sample_rate: float, buffer_size: int) -> Audio:
+    def _feed(self, block: Floats, sample_rate: float, buffer_size: int) -> Floats:
         withheld = self._counted.latency_samples(sample_rate, len(block)) - self._counted.frames
         return self._counted.process(block, sample_rate)[:, max(withheld, 0) :]
 
@@ -71,7 +72,7 @@ class PythonPlugin(PluginLike, _Native):
 
     def _clear(self) -> None:
         if isinstance(self, pedalboard.VST3Plugin):
-            bridge.call_host(pedalboard.VST3Plugin.reset, self)
+            host.call_host(pedalboard.VST3Plugin.reset, self)
         else:
             self._counted.reset()
 

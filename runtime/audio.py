@@ -5,11 +5,8 @@ import operator
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from diffbuf.runtime.network import Floats
-
-Audio = NDArray[np.floating]
+from diffbuf.runtime.dsp.arrays import Audio, Floats
 
 MIN_RATE, MAX_RATE = 4_000, 384_000
 MAX_CHANNELS = 32

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from diffbuf.runtime.backends.network import Network, Past
 from diffbuf.runtime.config import ModelConfig
-from diffbuf.runtime.network import Network, Past
-from diffbuf.runtime.stft import Spectra
-from diffbuf.runtime.tape import Tape
+from diffbuf.runtime.dsp.arrays import Spectra
+from diffbuf.runtime.dsp.tape import Tape
 
 
 class ReverseStep:

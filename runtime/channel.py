@@ -7,10 +7,11 @@ from typing import Self
 import numpy as np
 
 from diffbuf.runtime.buffer import Buffer, ReverseStep
-from diffbuf.runtime.level import level_for
-from diffbuf.runtime.resample import resampler
-from diffbuf.runtime.stft import Analysis, Spectra, Synthesis, compress, expand
-from diffbuf.runtime.tape import Tape
+from diffbuf.runtime.dsp.arrays import Spectra
+from diffbuf.runtime.dsp.level import level_for
+from diffbuf.runtime.dsp.resample import resampler
+from diffbuf.runtime.dsp.stft import Analysis, Synthesis, compress, expand
+from diffbuf.runtime.dsp.tape import Tape
 
 _TOP_BAND = (0.6, 0.95)  # of the model's band: what the model does here is done to all above it
 

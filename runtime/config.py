@@ -6,11 +6,10 @@ from typing import Literal, Self, get_args
 
 import numpy as np
 
-from diffbuf.runtime.sde import BBED, OUVE, SDES, Times
+from diffbuf.runtime.dsp.arrays import Times
+from diffbuf.runtime.dsp.front_end import Compression, FrontEnd, LevelMode, Window
+from diffbuf.runtime.sde import BBED, OUVE, SDES
 
-Window = Literal["hann", "sqrthann"]
-Compression = Literal["exponent", "log", "none"]
-Level = Literal["tracker", "peak", "none"]
 Step = Literal["dp", "dsm", "predictive"]
 
 
@@ -19,35 +18,14 @@ def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-@dataclass(frozen=True)
-class FrontEnd:
-    """The way from samples to the compressed spectra that the network sees."""
-
-    sample_rate: int = 16000
-    n_fft: int = 510
-    hop: int = 256
-    window: Window = "hann"
-    compression: Compression = "exponent"
-    exponent: float = 0.5
-    factor: float = 0.15
-    level: Level = "tracker"
-
-    def __post_init__(self) -> None:
-        check_choice("window", self.window, get_args(Window))
-        check_choice("compression", self.compression, get_args(Compression))
-        check_choice("level", self.level, get_args(Level))
-        if not 0 < self.hop < self.n_fft:
-            raise ValueError(f"The hop ({self.hop}) must be positive and below n_fft ({self.n_fft}).")
-        if not (self.exponent > 0 and self.factor > 0):
-            raise ValueError("The compression's exponent and factor must be positive.")
-
-    @property
-    def bins(self) -> int:
-        return self.n_fft // 2 + 1
-
-    def latency_samples(self, frames_per_step: int, lookahead_frames: int) -> int:
-        """The algorithmic latency, at the model's rate."""
-        return self.n_fft + (lookahead_frames + frames_per_step - 1) * self.hop
+def _check_front_end(front_end: FrontEnd) -> None:
+    check_choice("window", front_end.window, get_args(Window))
+    check_choice("compression", front_end.compression, get_args(Compression))
+    check_choice("level", front_end.level, get_args(LevelMode))
+    if not 0 < front_end.hop < front_end.n_fft:
+        raise ValueError(f"The hop ({front_end.hop}) must be positive and below n_fft ({front_end.n_fft}).")
+    if not (front_end.exponent > 0 and front_end.factor > 0):
+        raise ValueError("The compression's exponent and factor must be positive.")
 
 
 @dataclass(frozen=True)
@@ -83,6 +61,7 @@ class ModelConfig:
     defaults: Defaults = field(default_factory=Defaults)
 
     def __post_init__(self) -> None:
+        _check_front_end(self.front_end)
         check_choice("step", self.step, get_args(Step))
         if self.buffer_frames < 2 or not (self.carried or self.buffer_frames < self.call_frames):
             raise ValueError(

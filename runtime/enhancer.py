@@ -4,20 +4,29 @@ import math
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 
-from diffbuf.runtime import latency
-from diffbuf.runtime.audio import Audio, peak_of, to_channels_first
+from diffbuf.runtime.audio import peak_of, to_channels_first
+from diffbuf.runtime.backends.cpu import cores
+from diffbuf.runtime.backends.devices import open_network
 from diffbuf.runtime.buffer import ReverseStep
-from diffbuf.runtime.controls import Controls, Settings
-from diffbuf.runtime.cpu import cores
-from diffbuf.runtime.devices import open_network
-from diffbuf.runtime.model_file import ModelFile
-from diffbuf.runtime.network import Floats
+from diffbuf.runtime.dsp.arrays import Audio, Floats
+from diffbuf.runtime.model_file import BUNDLED, ModelFile
+from diffbuf.runtime.settings import Controls, Settings, choose_step
 from diffbuf.runtime.stream import Stream, process_together
 
 _MAX_DEFAULT_THREADS = 4
+_SOUND_SETTINGS = (
+    "frames_per_step",
+    "lookahead_frames",
+    "noise_scale",
+    "seed",
+    "max_attenuation_db",
+    "mix",
+    "precision",
+)
 
 
 class Enhancer(Controls):
@@ -60,9 +69,10 @@ class Enhancer(Controls):
         precision: str = "fp32",
         offline: bool = False,
     ) -> None:
-        file = ModelFile(model)
+        self._file = file = ModelFile(model)
+        self._device_asked, self._precision = device, precision
         self.model_name, self.config = os.fspath(model), file.config
-        step, lookahead = latency.choose(self.config, frames_per_step, lookahead_frames, latency_ms, offline)
+        step, lookahead = choose_step(self.config, frames_per_step, lookahead_frames, latency_ms, offline)
         self._settings = Settings(self.config, step, lookahead, max_attenuation_db, mix)
         if noise_scale is None:
             noise_scale = self.config.defaults.noise_scale
@@ -102,6 +112,33 @@ class Enhancer(Controls):
     def needs_peak(self) -> bool:
         """Whether the model was trained on signals divided by their peak."""
         return self.config.front_end.level == "peak"
+
+    @property
+    def precision(self) -> str:
+        return self._precision
+
+    def fingerprint(self) -> dict[str, Any]:
+        """All that decides how the output sounds, as JSON values: the model's hash and the settings."""
+        return {"model": self._file.digest, **{name: getattr(self, name) for name in _SOUND_SETTINGS}}
+
+    def __copy__(self) -> Self:
+        """An enhancer with settings of its own. The loaded network holds no audio, so it is shared."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        model = self.model_name if self.model_name in BUNDLED else self._file.path
+        return self.fingerprint() | {"path": model, "device": self._device_asked, "threads": self.threads}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        digest, path = state.pop("model"), state.pop("path")
+        Enhancer.__init__(self, path, **state)
+        if path not in BUNDLED and self._file.digest != digest:
+            raise ValueError(f"{path} is no longer the model that this Enhancer was pickled with.")
 
     def describe(self) -> str:
         return (

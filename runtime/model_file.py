@@ -1,17 +1,16 @@
 """The self-describing ONNX model file. docs/model-file.md specifies it."""
 
+import functools
+import hashlib
 import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import numpy_helper
 
 from diffbuf.runtime.config import ModelConfig
-from diffbuf.runtime.folding import fold_constants
 
 FORMAT_VERSION = 1
 BUNDLED = ("base", "small")
@@ -49,7 +48,7 @@ class ModelFile:
     """An exported model. It is read once, so the file may change or vanish afterwards."""
 
     def __init__(self, model: str | os.PathLike[str]) -> None:
-        self.path = locate(model)
+        self.path = locate(model).absolute()
         self._bytes = self.path.read_bytes()
         try:
             proto = self.load()
@@ -70,23 +69,10 @@ class ModelFile:
         }
         """The state inputs, each with the shape of one row."""
 
+    @functools.cached_property
+    def digest(self) -> str:
+        """The SHA-256 of the file as it was read."""
+        return hashlib.sha256(self._bytes).hexdigest()
+
     def load(self) -> onnx.ModelProto:
         return onnx.load_model_from_string(self._bytes)
-
-    def pinned(self, frames_per_step: int, blocks: int) -> onnx.ModelProto:
-        """The graph for one schedule and length, with its constants folded. The batch axis stays free."""
-        model = self.load()
-        graph, frames = model.graph, blocks * self.config.call_frames
-        times = self.config.network_times(frames_per_step).astype(np.float32)
-        graph.input.remove(next(value for value in graph.input if value.name == "t"))
-        graph.initializer.append(numpy_helper.from_array(times[None], "t"))
-        for value in (*graph.input, *graph.output):
-            for axis in value.type.tensor_type.shape.dim:
-                if axis.dim_param == "frames":
-                    axis.dim_value = frames
-        # The graph asks for a shape only to learn its frames. With a free batch axis that would not fold.
-        for node in [node for node in graph.node if node.op_type == "Shape" and node.input[0] == "y"]:
-            shape = np.array([-1, 2, frames, self.config.front_end.bins], np.int64)
-            graph.initializer.append(numpy_helper.from_array(shape, node.output[0]))
-            graph.node.remove(node)
-        return fold_constants(model)

@@ -8,9 +8,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-Times = NDArray[np.float64]
+from diffbuf.runtime.dsp.arrays import Times
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from diffbuf.runtime.audio import MAX_SAMPLE, Audio, check_channels, check_rate, to_float32
+from diffbuf.runtime.audio import MAX_SAMPLE, check_channels, check_rate, to_float32
+from diffbuf.runtime.backends.network import Network
 from diffbuf.runtime.buffer import ReverseStep, advance
 from diffbuf.runtime.channel import Channel
-from diffbuf.runtime.controls import Controls, Settings
-from diffbuf.runtime.network import Floats, Network
+from diffbuf.runtime.dsp.arrays import Audio, Floats
+from diffbuf.runtime.settings import Controls, Settings
 
 FADE_SECONDS = 0.02
 _PIECE_SECONDS = 16.384  # long blocks are taken in pieces of 1024 hops, which bounds the working memory

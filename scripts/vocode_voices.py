@@ -18,7 +18,7 @@ from scipy.interpolate import make_interp_spline
 from scipy.ndimage import gaussian_filter1d
 from scipy.signal import find_peaks
 
-from diffbuf.training.folders import duration, find_recordings, read_mono
+from diffbuf.files.pairing import duration, find_recordings, read_mono
 
 RATE = 16000
 FRAME_MS = 8.0

@@ -1,9 +1,8 @@
 import signal
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import write_gain_model
+from support import REPOSITORY, write_gain_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
@@ -21,7 +20,7 @@ def identity_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shared():
     """Reference material that is kept beside the repository."""
-    folder = Path(__file__).resolve().parents[2] / "shared"
+    folder = REPOSITORY.parent / "shared"
     if not folder.is_dir():
         pytest.skip("the reference material is absent")
     return folder

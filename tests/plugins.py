@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from diffbuf.plugin_bridge import bridge
 from diffbuf.plugin_bridge.plugin import PythonPlugin
+from diffbuf.plugin_bridge.vst3 import host
 
 needs_bridge = pytest.mark.skipif(
-    bridge.obstacle() is not None and os.environ.get("CI") != "true", reason="the VST3 bridge is unavailable"
+    host.obstacle() is not None and os.environ.get("CI") != "true", reason="the VST3 bridge is unavailable"
 )
 
 

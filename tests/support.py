@@ -2,6 +2,7 @@
 
 import functools
 from importlib import resources
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,6 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 from scipy.signal import resample_poly
 
 from diffbuf.runtime.config import ModelConfig
+
+REPOSITORY = Path(__file__).resolve().parents[1]
 
 
 def snr_db(reference, estimate):

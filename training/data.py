@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import torch
 
+from diffbuf.files.pairing import find_pairs, find_recordings, paired_folders
 from diffbuf.runtime.config import ModelConfig
 from diffbuf.training import spectra
-from diffbuf.training.folders import find_pairs, find_recordings, paired_folders
 from diffbuf.training.mixing import Mixer, crop_pairs, from_db
 from diffbuf.training.objectives import Batch
 from diffbuf.training.pool import Clip, Shards, cut_clips, hold_out, share_out

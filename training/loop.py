@@ -67,7 +67,7 @@ class Run:
 
         corpus = Corpus.scan(data)
         fixed = {"start": plan.origin, "data": corpus.description, "weights": data.weights}
-        fixed["shares"] = [folder.share for folder in (*data.speech, *data.noise)]
+        fixed["shares"] = str([folder.share for folder in (*data.speech, *data.noise)])
         fixed |= {key: value for key, value in asdict(plan.recipe).items() if key not in ("steps", "minutes")}
         self.folder = RunFolder(folder, {key: str(value) for key, value in fixed.items()})
         self.progress: Progress

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from diffbuf.runtime.config import FrontEnd, ModelConfig
-from diffbuf.runtime.sde import Times
+from diffbuf.runtime.config import ModelConfig
+from diffbuf.runtime.dsp.arrays import Times
+from diffbuf.runtime.dsp.front_end import FrontEnd
 from diffbuf.training import spectra
 
 FRAMES_PER_STEP_DRAWS = (1, 1, 2, 2, 2, 4, 4, 8)
@@ -32,7 +33,7 @@ class Batch(NamedTuple):
         return [Batch(*part) for part in zip(*(torch.split(field, size) for field in self), strict=True)]
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the device multiplies bfloat16 itself. Emulated, it is far slower than float32."""
     on_cpu = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
@@ -143,8 +144,9 @@ def signal_loss(estimate: Tensor, clean: Tensor, to_unit_power: Tensor, front_en
     errors = []
     for size in SIGNAL_FFT_SIZES:
         analysis = FrontEnd(n_fft=size, hop=size // 4, compression="none")
-        pair = (spectra.compress(spectra.stft(x * (1.13 / size**0.5), analysis), analysis) for x in signals)
-        errors.append(_spectral_error(*pair, 0.3, 1e-8))
+        gain = 1.13 / size**0.5  # gives about the magnitudes of frame_loss, at every size
+        heard, wanted = (spectra.compress(spectra.stft(x * gain, analysis), analysis) for x in signals)
+        errors.append(_spectral_error(heard, wanted, 0.3, 1e-8))
     return torch.stack(errors).mean()
 
 

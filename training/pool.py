@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from diffbuf.training.folders import duration, fit_length, read_mono
+from diffbuf.files.pairing import duration, fit_length, read_mono
 
 CLIP_SECONDS = 60
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.03, 0.34

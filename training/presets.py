@@ -7,7 +7,8 @@ from typing import Any, Self
 import torch
 
 from diffbuf.models import BCNCSNpp, BCSettings, Checkpoint, load_checkpoint
-from diffbuf.runtime.config import Defaults, FrontEnd, ModelConfig, Step, check_choice
+from diffbuf.runtime.config import Defaults, ModelConfig, Step, check_choice
+from diffbuf.runtime.dsp.front_end import FrontEnd
 from diffbuf.training.short_buffer import with_short_buffer
 
 WARM_UP_STEPS = 100

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from diffbuf.runtime.config import FrontEnd
-from diffbuf.runtime.level import LEVEL_FLOOR, LEVEL_RELEASE, LEVEL_TARGET
+from diffbuf.runtime.dsp.front_end import FrontEnd
+from diffbuf.runtime.dsp.level import LEVEL_FLOOR, LEVEL_RELEASE, LEVEL_TARGET
 
 
 def stft(audio: Tensor, front_end: FrontEnd) -> Tensor:

@@ -1,0 +1,1 @@
+"""Scores models and other tools on recordings."""

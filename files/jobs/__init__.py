@@ -1,0 +1,1 @@
+"""Cleans files and folders, on this machine or on a cluster."""

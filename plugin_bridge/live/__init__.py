@@ -1,0 +1,1 @@
+"""Live audio: a chain between a microphone and a speaker or a virtual microphone."""

@@ -1,0 +1,1 @@
+"""The ways to run a network, behind one protocol: the CPU, int8 and CUDA."""

@@ -1,0 +1,1 @@
+"""Signal processing around the network: arrays in, arrays out."""

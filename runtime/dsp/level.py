@@ -1,0 +1,66 @@
+"""Brings each frame to the level that the network was trained on."""
+
+from collections import deque
+from typing import Protocol
+
+import numpy as np
+
+from diffbuf.runtime.dsp.arrays import Floats, Spectra
+from diffbuf.runtime.dsp.front_end import FrontEnd
+
+LEVEL_TARGET = 2.0
+LEVEL_FLOOR = 1e-4
+LEVEL_RELEASE = 0.995
+RECENT_FRAMES = 32
+RECENT_HEADROOM = 10.0
+
+
+class Level(Protocol):
+    def __call__(self, frames: Floats, spectra: Spectra) -> Floats:
+        """What to divide each frame by, and to multiply its result with. Zero mutes the frame."""
+
+
+class TrackedLevel:
+    """Follows the loudest frame with a slow release."""
+
+    def __init__(self) -> None:
+        self._held = 0.0
+        self._recent: deque[float] = deque(maxlen=RECENT_FRAMES)
+
+    def __call__(self, frames: Floats, spectra: Spectra) -> Floats:
+        levels = []
+        for rms in np.sqrt(np.vecdot(spectra, spectra).real / spectra.shape[1]).tolist():
+            self._recent.append(max(rms, LEVEL_FLOOR))
+            self._held = max(self._recent[-1], LEVEL_RELEASE * self._held)
+            # The cap keeps one bang from pushing the next seconds of speech below the trained range.
+            level = min(self._held, RECENT_HEADROOM * max(self._recent))
+            levels.append(level / LEVEL_TARGET if rms else 0.0)
+        return np.array(levels, np.float32)
+
+
+class PeakSoFar:
+    """The causal stand-in for the whole signal's peak."""
+
+    def __init__(self) -> None:
+        self._peak = np.float32(0)
+
+    def __call__(self, frames: Floats, spectra: Spectra) -> Floats:
+        peaks: Floats = np.maximum(np.maximum.accumulate(np.abs(frames).max(1)), self._peak)
+        self._peak = peaks[-1]
+        return peaks
+
+
+class FixedLevel:
+    def __init__(self, level: float) -> None:
+        self._level = level
+
+    def __call__(self, frames: Floats, spectra: Spectra) -> Floats:
+        return np.full(len(frames), self._level, np.float32)
+
+
+def level_for(front_end: FrontEnd, peak: float | None) -> Level:
+    if front_end.level == "tracker":
+        return TrackedLevel()
+    if front_end.level == "none":
+        return FixedLevel(1.0)
+    return PeakSoFar() if peak is None else FixedLevel(peak)

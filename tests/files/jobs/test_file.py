@@ -1,0 +1,126 @@
+"""The command gives what the API gives, in constant memory, and shows what it does."""
+
+import os
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from file_support import command, enhance, listing, read, save
+from support import noisy_speech, snr_db
+
+from diffbuf.files.jobs.file import enhance_file
+from diffbuf.files.jobs.plot import COLUMNS, Spectrogram
+from diffbuf.runtime import Enhancer
+
+
+@pytest.mark.parametrize(
+    ("options", "settings"),
+    [([], {}), (["--mix", 0.5], {"mix": 0.5}), (["--max-attenuation-db", 6], {"max_attenuation_db": 6})],
+)
+def test_file_equals_the_api_and_every_run(tmp_path, options, settings):
+    noisy = np.resize(noisy_speech(44100), 11 * 44100 if not options else 44100)  # more than one block
+    soundfile.write(tmp_path / "in.wav", noisy, 44100, "FLOAT")
+    for name in ("a.wav", "b.wav"):
+        result = enhance("small", tmp_path / "in.wav", tmp_path / name, *options)
+    enhancer = Enhancer("small", threads=1, offline=True, **settings)
+    assert enhancer.describe() in result.stderr
+    assert snr_db(enhancer.enhance(noisy, 44100), read(tmp_path / "a.wav")[:, 0]) > 80
+    assert np.array_equal(read(tmp_path / "a.wav"), read(tmp_path / "b.wav"))
+
+
+def test_digital_silence_stays_silent(tmp_path):
+    soundfile.write(tmp_path / "in.wav", np.zeros((24000, 2)), 48000, "PCM_U8")
+    assert enhance("small", tmp_path / "in.wav", tmp_path / "out.wav", "--plot", "--quiet").stderr == ""
+    assert (tmp_path / "out.wav").read_bytes() == (tmp_path / "in.wav").read_bytes()
+
+
+def test_model_that_needs_the_peak_gets_it_from_files_but_not_from_pipes(tmp_path):
+    class Spy:
+        needs_peak, device = True, "cpu"
+
+        def enhance_blocks(self, blocks, sample_rate, channels, peak):
+            self.peak = peak
+            return blocks
+
+    audio = np.full(25 * 8000, 0.1)
+    audio[[5, 6, -3]] = np.nan, 1e9, -0.75
+    soundfile.write(source := tmp_path / "in.wav", audio, 8000, "FLOAT")
+    enhance_file(spy := Spy(), source, tmp_path / "a.wav")
+    assert spy.peak == 0.75
+    with subprocess.Popen(["cat", source], stdout=subprocess.PIPE) as cat:
+        enhance_file(spy, Path(f"/dev/fd/{cat.stdout.fileno()}"), tmp_path / "b.wav")
+    assert spy.peak is None
+
+
+def test_terminal_shows_progress_and_device(identity_model, tmp_path):
+    termios = pytest.importorskip("termios")
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, (24, 200))
+    words = command(identity_model, save(tmp_path / "in.wav", 25), tmp_path / "out.wav", "--device", "cpu")
+    subprocess.run(words, stderr=theirs, check=True, env=os.environ | {"TQDM_MININTERVAL": "0"})
+    shown = os.read(ours, 2**16).decode()
+    os.close(ours)
+    os.close(theirs)
+    assert "on cpu" in shown
+    assert "%|" in shown
+
+
+def test_plain_job_imports_nothing_slow(identity_model, tmp_path):
+    words = command(identity_model, save(tmp_path / "in.wav"), tmp_path / "out.wav")
+    log = subprocess.run(
+        [sys.executable, "-X", "importtime", *words[1:]], check=True, capture_output=True
+    ).stderr
+    imported = {line.split("|")[-1].strip() for line in log.decode().splitlines()}
+    assert "soundfile" in imported
+    assert not imported & {"torch", "matplotlib", "ray", "pedalboard"}
+
+
+@pytest.mark.parametrize("extension", ["wav", "mp3"])
+def test_memory_does_not_grow_with_length(identity_model, tmp_path, monkeypatch, extension):
+    monkeypatch.setattr("diffbuf.files.jobs.file.draw", lambda *_: None)  # its memory is fixed, but larger
+    enhancer, peaks = Enhancer(identity_model, threads=1, offline=True), []
+    for seconds in (60, 300):
+        source = save(tmp_path / f"{seconds}.{extension}", seconds)
+        tracemalloc.start()
+        enhance_file(enhancer, source, tmp_path / "out.wav", tmp_path / "out.png")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 2e6  # the added samples are 15 MB
+
+
+@pytest.mark.parametrize(
+    ("options", "name", "start"), [([], "$x^$.png", b"\x89PNG"), (["chart.SVG"], "chart.SVG", b"<?xml")]
+)
+def test_plot(identity_model, tmp_path, monkeypatch, options, name, start):
+    monkeypatch.chdir(tmp_path)
+    assert (
+        enhance(
+            identity_model, save(tmp_path / "in.wav", 1 / 16000), "$x^$.wav", "--plot", *options
+        ).exit_code
+        == 0
+    )
+    assert (tmp_path / name).read_bytes().startswith(start)
+
+
+def test_impossible_plot_is_refused_before_the_work(identity_model, tmp_path):
+    source = save(tmp_path / "in.wav")
+    for plot in (source, tmp_path / "out.wav", tmp_path / "missing" / "a.png"):
+        assert "Cannot draw" in enhance(identity_model, source, tmp_path / "out.wav", "--plot", plot).stderr
+    assert listing(tmp_path) == ["in.wav"]
+
+
+@pytest.mark.parametrize(("seconds", "block"), [(2, 100), (2, 10**6), (200, 70001)])
+def test_spectrogram_shows_a_tone_at_its_time_frequency_and_level(seconds, block):
+    time = np.arange(seconds * 8000) / 8000
+    tone = (0.1 * np.sin(2 * np.pi * 1000 * time) * (time >= 0.75 * seconds)).astype(np.float32)
+    spectrogram = Spectrogram(8000)
+    list(spectrogram.watch(tone[None, start : start + block] for start in range(0, len(tone), block)))
+    picture = spectrogram.decibels()
+    assert picture.shape[1] <= COLUMNS
+    row = picture[(len(picture) - 1) // 4]
+    assert row[-1] == pytest.approx(-20, abs=0.1)
+    assert np.argmax(row > -26) / len(row) == pytest.approx(0.75, abs=0.02)

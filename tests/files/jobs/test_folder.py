@@ -1,0 +1,201 @@
+"""A folder is mirrored, once, whatever is in it and however the run ends."""
+
+import os
+import signal
+import subprocess
+
+import numpy as np
+import psutil
+import pytest
+import soundfile
+from file_support import command, enhance, listing, read, save, voice, wait_until
+from support import snr_db
+
+from diffbuf.files.jobs import batch, tree, workers
+from diffbuf.runtime import Enhancer
+
+NAMES = ["A.WAV", "a.flac", "a.wav", "a.wav.flac", "deep/er/Grüße 会議.mp3", "deep/x.wav/b.ogg"]
+
+
+@pytest.fixture
+def source(tmp_path):
+    for number, name in enumerate(NAMES):
+        save(tmp_path / "in" / name, 0.3 + number / 10)
+    return tmp_path / "in"
+
+
+@pytest.fixture
+def target(tmp_path):
+    return tmp_path / "out"
+
+
+def finished(folder):
+    return list(folder.glob("*.wav"))
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_tree_is_mirrored_and_broken_files_are_named(identity_model, source, target, jobs):
+    for name in ("._a.wav", ".DS_Store", "notes.txt", "deep/cover.jpg", "broken.wav", "deep/empty.mp3"):
+        (source / name).write_bytes(b"" if "empty" in name else b"\x00\x05\x16\x07 no audio")
+    (source / "gone.wav").symlink_to("nowhere")
+    os.mkfifo(source / "pipe.wav")
+    result = enhance(identity_model, source, target, "--jobs", jobs)
+
+    assert result.exit_code == 1
+    errors = [line for line in result.stderr.splitlines() if line.startswith("Error")]
+    for name in ("broken.wav", "empty.mp3", "gone.wav", "pipe.wav"):
+        assert sum(name in line for line in errors) == 1
+    assert "6 cleaned, 0 already done, 4 failed, 2 other files ignored" in result.stderr
+    assert "cpu" in result.stderr or "cuda" in result.stderr
+    assert listing(target) == NAMES
+    for name in NAMES:
+        assert snr_db(read(source / name), read(target / name)) > 12
+
+
+def test_model_is_loaded_once(identity_model, source, target, monkeypatch):
+    loads = []
+    monkeypatch.setattr(batch, "Enhancer", lambda **settings: loads.append(1) or Enhancer(**settings))
+    batch.load.cache_clear()
+    assert enhance(identity_model, source, target, "--jobs", 1).exit_code == 0
+    assert len(loads) == 1
+
+
+def test_second_run_does_only_what_is_missing(identity_model, source, target):
+    enhance(identity_model, source, target, "--jobs", 1)
+    (target / "a.flac").unlink()
+    before = (target / "a.wav").stat().st_ino
+    assert "1 cleaned, 5 already done" in enhance(identity_model, source, target, "--jobs", 1).stderr
+    assert (target / "a.wav").stat().st_ino == before
+    assert "6 cleaned" in enhance(identity_model, source, target, "--jobs", 1, "--overwrite").stderr
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", NAMES[4]])
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_cut_off_output_is_not_taken_for_finished(identity_model, source, target, name, kept):
+    enhance(identity_model, source, target, "--jobs", 1)
+    os.truncate(target / name, int((target / name).stat().st_size * kept))
+    result = enhance(identity_model, source, target, "--jobs", 1)
+    assert result.exit_code == 1
+    assert "5 already done, 1 failed" in result.stderr
+
+
+def test_output_inside_the_input_is_not_read_back(identity_model, source):
+    for _ in range(2):
+        assert enhance(identity_model, source, source / "deep" / "clean", "--jobs", 1).exit_code == 0
+        assert listing(source / "deep" / "clean") == NAMES
+    (source / "shortcut").symlink_to("deep/clean/deep")
+    assert (
+        "link into the output" in enhance(identity_model, source, source / "deep" / "clean", "-j", 1).stderr
+    )
+    assert listing(source / "deep" / "clean") == NAMES
+
+
+def test_input_inside_the_output(identity_model, source, tmp_path):
+    assert enhance(identity_model, source, tmp_path, "--jobs", 1).exit_code == 0
+    assert listing(tmp_path) == sorted(NAMES + [f"in/{name}" for name in NAMES])
+    save(source / "in" / "a.wav")  # its output would be in/a.wav
+    assert "among the inputs" in enhance(identity_model, source, tmp_path, "--overwrite").stderr
+
+
+def test_inputs_are_never_overwritten(identity_model, source, target, tmp_path):
+    (tmp_path / "alias").symlink_to(source)
+    for same in (source, tmp_path / "alias"):
+        assert "among the inputs" in enhance(identity_model, source, same, "--overwrite").stderr
+    target.mkdir()
+    (target / "deep").symlink_to(source / "deep")
+    os.link(source / "a.wav", target / "a.wav")
+    assert enhance(identity_model, source, target, "--overwrite", "-j", 1).stderr.count("is the input") == 3
+
+
+def test_links_are_followed_but_not_in_circles(identity_model, tmp_path, target):
+    save(tmp_path / "elsewhere" / "a.wav")
+    (tmp_path / "in").mkdir()
+    for name, goal in (("linked", "../elsewhere"), ("b.wav", "../elsewhere/a.wav"), ("circle", ".")):
+        (tmp_path / "in" / name).symlink_to(goal)
+    assert enhance(identity_model, tmp_path / "in", target, "--jobs", 1).exit_code == 0
+    assert listing(target) == ["b.wav", "linked/a.wav"]
+
+
+def test_names_that_the_output_disk_cannot_tell_apart(identity_model, source, target, monkeypatch):
+    monkeypatch.setattr(tree, "_ignores_case", lambda folder: True)
+    result = enhance(identity_model, source, target, "--jobs", 1)
+    assert result.exit_code == 1
+    assert "a.wav and A.WAV would be one name" in result.stderr
+    assert listing(target) == [name for name in NAMES if name != "a.wav"]
+
+
+def test_folder_without_recordings(identity_model, tmp_path, target):
+    (tmp_path / "in").mkdir()
+    result = enhance(identity_model, tmp_path / "in", target)
+    assert result.exit_code == 1
+    assert "has no file" in result.stderr
+
+
+@pytest.mark.parametrize("victim", ["Ctrl-C", "parent", "worker"])
+def test_stopped_run_is_continued(tmp_path, target, victim):
+    names = [save(tmp_path / "in" / f"{number:02}.wav", 3).name for number in range(16)]
+    words = command("small", tmp_path / "in", target, "--jobs", 2, "--quiet")
+    with subprocess.Popen(words, stderr=subprocess.PIPE, start_new_session=True) as process:
+        wait_until(lambda: finished(target) and list(target.glob(".*")), process)
+        children = psutil.Process(process.pid).children()
+        if victim == "Ctrl-C":
+            os.killpg(process.pid, signal.SIGINT)
+        elif victim == "parent":
+            process.kill()
+        else:
+            next(child for child in children if "spawn_main" in " ".join(child.cmdline())).kill()
+        message = process.communicate(timeout=60)[1].decode()  # ends only once no worker is left
+    assert process.returncode != 0
+    if victim != "parent":
+        assert len(message.splitlines()) == 1
+        assert set(listing(target)) < set(names)
+
+    done = len(finished(target))
+    assert (
+        f"{16 - done} cleaned, {done} already done"
+        in enhance("small", tmp_path / "in", target, "-j", 1).stderr
+    )
+    assert listing(target) == names
+    assert len({(target / name).read_bytes() for name in names}) == 1
+
+
+def test_gpu_workers_get_batches(monkeypatch):
+    class OnGpu:
+        device = "cuda:0"
+
+        def describe(self):
+            return self.device
+
+    monkeypatch.setattr(workers, "load", lambda **settings: OnGpu())
+    with workers.local_workers({}, None, files=1000) as pool:
+        assert (pool.batch_files, pool.batches_at_once) == (batch.GPU_BATCH_FILES, 1)
+
+
+def test_batch_shares_calls_and_equals_single_files(tmp_path, monkeypatch):
+    shapes = [(0.5, 16000, 1), (1.1, 44100, 2), (0.2, 8000, 1), (7, 16000, 1), (1 / 8000, 16000, 2)]
+    sources = [save(tmp_path / f"{n}.wav", *shape, subtype="FLOAT") for n, shape in enumerate(shapes)]
+    (broken := tmp_path / "broken.wav").write_text("no audio")
+    shared, enhance_many = [], Enhancer.enhance_many
+    monkeypatch.setattr(Enhancer, "enhance_many", lambda e, a, r: shared.append(r) or enhance_many(e, a, r))
+    monkeypatch.setattr(batch, "SHORT_SAMPLES", 100_000)
+    settings = {"model": "small", "threads": 1}
+
+    pairs = [(path, tmp_path / "together" / path.name) for path in [broken, *sources]]
+    assert [outcome.status for outcome in batch.run_batch(settings, pairs, False)] == ["failed"] + [
+        "cleaned"
+    ] * 5
+    assert shared == [[16000, 44100, 8000]]
+    for path in sources:
+        batch.run_batch(settings, [(path, alone := tmp_path / "alone" / path.name)], False)
+        np.testing.assert_allclose(read(tmp_path / "together" / path.name), read(alone), atol=1e-4)
+
+
+@pytest.mark.parametrize(("rate", "sample", "status"), [(100, 0, "failed"), (16000, np.nan, "cleaned")])
+def test_one_bad_file_in_a_batch_is_named(identity_model, tmp_path, rate, sample, status):
+    good, bad, audio = save(tmp_path / "good.wav"), tmp_path / "bad.wav", voice()
+    audio[100] = sample
+    soundfile.write(bad, audio, rate, "FLOAT")
+    pairs = [(path, tmp_path / "out" / path.name) for path in (good, bad)]
+    first, second = batch.run_batch({"model": str(identity_model), "threads": 1}, pairs, False)
+    assert (first.status, first.messages, second.status) == ("cleaned", [], status)
+    assert [str(bad) in message for message in second.messages] == [True]
