@@ -1,14 +1,13 @@
-"""``diffbuf evaluate``: score a model, and other tools' output, on paired recordings."""
+"""``diffbuf evaluate``: score models, and other tools' output, on recordings."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from diffbuf.cli.options import enhancer_options
+from diffbuf.cli.options import options_except
 
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
-REPORTS = ("files.csv", "summary.csv", "plot.png")
 
 
 def whole_numbers(text: str) -> list[int]:
@@ -22,7 +21,7 @@ def whole_numbers(text: str) -> list[int]:
     "-o",
     "--output",
     type=click.Path(file_okay=False, path_type=Path),
-    help=f"Folder for {', '.join(REPORTS)}.",
+    help="Folder for the scores as CSV files, and a plot.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace an earlier report in that folder.")
 @click.option("--sweep", type=whole_numbers, metavar="D,D,...", help="Score each of these look-aheads.")
@@ -31,7 +30,10 @@ def whole_numbers(text: str) -> list[int]:
 )
 @click.option("--no-model", is_flag=True, help="Score only the noisy files and the --compare folders.")
 @click.option("--no-mos", is_flag=True, help="Leave out DistillMOS, which is slow and needs PyTorch.")
-@enhancer_options
+@click.option(
+    "--model", "models", multiple=True, metavar="NAME|FILE", help="A bundled or exported model. Repeatable."
+)
+@options_except("model")
 def evaluate(
     folder: Path,
     noisy: Path | None,
@@ -41,42 +43,27 @@ def evaluate(
     compare: tuple[Path, ...],
     no_model: bool,
     no_mos: bool,
+    models: tuple[str, ...],
     settings: dict[str, Any],
 ) -> None:
-    """Score a model on paired clean and noisy recordings.
+    """Score models on noisy recordings, and compare them.
 
-    FOLDER holds clean/ and noisy/. If NOISY is given, FOLDER holds the clean files themselves.
-    The measures are PESQ, ESTOI, SI-SDR, SI-SIR, SI-SAR and DistillMOS, all at 16 kHz.
+    FOLDER holds clean/ and noisy/. If NOISY is given, FOLDER holds the clean files themselves. The measures
+    are PESQ, ESTOI, SI-SDR, SI-SIR, SI-SAR, DistillMOS and the SNR above 8.5 kHz. A FOLDER of noisy
+    recordings alone is scored with DistillMOS.
     """
-    from tqdm import tqdm
-
-    from diffbuf.evaluation import report
-    from diffbuf.evaluation import systems as scoring
-    from diffbuf.files.pairing import find_pairs, paired_folders
-    from diffbuf.runtime import Enhancer
+    from diffbuf.evaluation import job
+    from diffbuf.evaluation.systems import folder_system, model_systems
 
     if sweep and (no_model or settings.keys() & {"lookahead_frames", "latency_ms"}):
         raise click.UsageError("--sweep does not go with --lookahead-frames, --latency-ms or --no-model.")
-    if output and not overwrite and any((output / name).exists() for name in REPORTS):
-        raise FileExistsError(f"{output} already holds a report. Pass --overwrite to replace it.")
-    pairs = find_pairs(*((folder, noisy) if noisy else paired_folders(folder)))
-    systems = [scoring.UNPROCESSED]
-    if not no_model:
-        # The longest look-ahead settles the frames per step, which then hold for the whole sweep.
-        enhancer = Enhancer(**(settings | {"lookahead_frames": sweep[-1]} if sweep else settings))
-        click.echo(enhancer.describe(), err=True)
-        systems += [scoring.model_system(enhancer, d) for d in sweep or [enhancer.lookahead_frames]]
-    systems += [scoring.folder_system(other, pairs) for other in dict.fromkeys(compare)]
+    if no_model and models:
+        raise click.UsageError("--no-model does not go with --model.")
+    pairs, reference = job.find_set(folder, noisy)
     if output:
-        output.mkdir(parents=True, exist_ok=True)
-
-    running = scoring.score_systems(pairs, systems, mos=not no_mos)
-    scores = list(tqdm(running, total=len(pairs) * len(systems), unit="file", leave=False, disable=None))
-    summaries = scoring.summarise(scores, systems)
-    click.echo(report.format_table(summaries))
-    click.echo(f"Means over {len(pairs)} files, ± the 95% confidence interval.")
-    if output:
-        files_csv, summary_csv, plot = (output / name for name in REPORTS)
-        report.write_csv(files_csv, map(report.file_row, scores))
-        report.write_csv(summary_csv, map(report.summary_row, summaries))
-        report.write_plot(plot, summaries)
+        job.prepare_report(output, overwrite)
+    systems = [] if no_model else model_systems(models, settings, sweep or ())
+    for system in systems:
+        click.echo(system.description, err=True)
+    systems += [folder_system(other, pairs) for other in dict.fromkeys(compare)]
+    click.echo(job.evaluate(pairs, reference, systems, not no_mos, output))

@@ -15,14 +15,25 @@ import click
 @click.option("-K", "--window-frames", type=int, help="Override the window length.")
 @click.option("-T", "--t-max", type=float, help="Override the largest diffusion time.")
 @click.option("--half-weights", is_flag=True, help="Round the weights to fp16, which halves the file.")
-def export(checkpoint: str, output: Path, **options: Any) -> None:
+@click.option("--max-attenuation-db", type=float, help="The limit that the model is to have by default.")
+@click.option(
+    "--calibrate",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Store the ranges for --precision int8, measured on this folder of noisy recordings.",
+)
+def export(checkpoint: str, output: Path, calibrate: Path | None, **options: Any) -> None:
     """Convert a checkpoint to an ONNX model.
 
     CHECKPOINT is a Lightning .ckpt of the paper's code, a .safetensors file from diffbuf train, an
-    exported .onnx model, or base or small.
+    exported .onnx model, or the name of a bundled one.
     """
     from diffbuf.export import export_checkpoint
+    from diffbuf.files.pairing import find_recordings, read_mono
 
+    if calibrate:
+        options["calibration"] = (
+            (read_mono(path, 16000), 16000) for path in find_recordings(calibrate).values()
+        )
     report = export_checkpoint(checkpoint, output, **options)
     click.echo(
         f"Wrote {report.path}: {report.parameters:,} parameters, {report.path.stat().st_size / 1e6:.1f} MB"

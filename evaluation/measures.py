@@ -1,4 +1,4 @@
-"""The paper's measures of an enhanced signal. Higher is better for all of them."""
+"""The measures of an enhanced signal. Higher is better for all of them."""
 
 import contextlib
 import functools
@@ -10,6 +10,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from scipy.signal import butter, resample_poly, sosfiltfilt
 
 from diffbuf.runtime.dsp.arrays import Floats
 
@@ -21,24 +22,51 @@ LABELS = {
     "si_sir": "SI-SIR (dB)",
     "si_sar": "SI-SAR (dB)",
     "distillmos": "DistillMOS",
+    "top_snr": "Top SNR (dB)",
 }
+TOP_BAND_HZ = 8500
 RATIO_LIMIT_DB = 100.0
 """Where the energy ratios stop. An untouched input has no artefacts, and so an unbounded SI-SAR."""
 PIECE_SECONDS = 30
 """Longer files are scored in pieces: PESQ's C code overruns its table at 50 utterances."""
 
 
-def score(clean: Floats, noisy: Floats, estimate: Floats, mos: bool = True) -> dict[str, float]:
-    """All measures of three aligned 16 kHz signals. One that ``clean`` leaves undefined is NaN."""
-    count = math.ceil(len(clean) / (PIECE_SECONDS * SAMPLE_RATE))
-    pieces = zip(*(np.array_split(signal, count) for signal in (clean, noisy, estimate)), strict=True)
+def score(
+    clean: Floats | None, noisy: Floats, estimate: Floats, mos: bool = True, sample_rate: int = SAMPLE_RATE
+) -> dict[str, float]:
+    """All measures of aligned signals, or DistillMOS alone if there is no ``clean`` one.
+
+    All but the top band's are taken at 16 kHz. One that ``clean`` leaves undefined is NaN.
+    """
+    signals = [noisy if clean is None else clean, noisy, estimate]
+    narrow = [resample_poly(x, SAMPLE_RATE, sample_rate, window=("kaiser", 8.0)) for x in signals]
+    count = math.ceil(len(narrow[0]) / (PIECE_SECONDS * SAMPLE_RATE))
     rows = [
-        {"pesq": wideband_pesq(c, e), "estoi": estoi(c, e), **energy_ratios(c, n, e)}
+        (
+            {}
+            if clean is None
+            else {"pesq": wideband_pesq(c, e), "estoi": estoi(c, e), **energy_ratios(c, n, e)}
+        )
         | ({"distillmos": distillmos(e)} if mos else {})
-        for c, n, e in pieces
+        for c, n, e in zip(*(np.array_split(signal, count) for signal in narrow), strict=True)
     ]
     defined = {key: [row[key] for row in rows if not math.isnan(row[key])] for key in rows[0]}
-    return {key: float(np.mean(values)) if values else math.nan for key, values in defined.items()}
+    scores = {key: float(np.mean(values)) if values else math.nan for key, values in defined.items()}
+    if clean is not None and sample_rate > 2.5 * TOP_BAND_HZ:
+        scores["top_snr"] = top_band_snr(clean, estimate, sample_rate)
+    return scores
+
+
+def top_band_snr(clean: Floats, estimate: Floats, sample_rate: int) -> float:
+    """The signal-to-noise ratio above 8.5 kHz."""
+    high_pass = butter(10, TOP_BAND_HZ, "highpass", fs=sample_rate, output="sos")
+    wanted, error = np.square(sosfiltfilt(high_pass, [clean, estimate - clean], padlen=0)).sum(1)
+    return _decibels(wanted, error) if wanted else math.nan
+
+
+def _decibels(power: float, error: float) -> float:
+    tiny = np.finfo(np.float32).tiny
+    return float(np.clip(10 * np.log10(power / (error + tiny) + tiny), -RATIO_LIMIT_DB, RATIO_LIMIT_DB))
 
 
 def wideband_pesq(clean: Floats, estimate: Floats) -> float:
@@ -76,9 +104,7 @@ def energy_ratios(clean: Floats, noisy: Floats, estimate: Floats) -> dict[str, f
     sources = np.stack([speech, mixture - speech], 1)
     explained = sources @ np.linalg.lstsq(sources, output)[0]
     errors = {"si_sdr": output - target, "si_sir": explained - target, "si_sar": output - explained}
-    tiny = np.finfo(np.float32).tiny
-    ratios = {key: (target @ target) / (error @ error + tiny) + tiny for key, error in errors.items()}
-    return {k: float(np.clip(10 * np.log10(v), -RATIO_LIMIT_DB, RATIO_LIMIT_DB)) for k, v in ratios.items()}
+    return {key: _decibels(target @ target, error @ error) for key, error in errors.items()}
 
 
 def distillmos(estimate: Floats) -> float:

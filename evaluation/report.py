@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from diffbuf.evaluation.measures import LABELS, RATIO_LIMIT_DB
-from diffbuf.evaluation.systems import Estimate, FileScores, Summary
+from diffbuf.evaluation.summary import Estimate, Summary
+from diffbuf.evaluation.systems import FileScores
 from diffbuf.runtime.atomic import atomic_path
 
 Row = dict[str, str | float | None]
@@ -17,20 +18,25 @@ Row = dict[str, str | float | None]
 DECIMALS = {"pesq": 2, "estoi": 3, "distillmos": 2}
 
 
-def format_table(summaries: Sequence[Summary]) -> str:
+def format_table(summaries: Sequence[Summary], differences: bool = False) -> str:
+    """The rows as aligned text. Differences get a sign, and one more decimal."""
     rows = [["System", "Latency", *(LABELS[key] for key in summaries[0].values)]]
     for summary in summaries:
         latency = "" if summary.system.latency_ms is None else f"{summary.system.latency_ms:.0f} ms"
-        cells = [_format(value, DECIMALS.get(key, 1)) for key, value in summary.values.items()]
+        cells = [
+            _format(value, DECIMALS.get(key, 1) + differences, "+" * differences)
+            for key, value in summary.values.items()
+        ]
         rows.append([summary.system.name, latency, *cells])
+    rows = [row[:1] + row[2:] for row in rows] if differences else rows
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _format(value: Estimate, decimals: int) -> str:
+def _format(value: Estimate, decimals: int, sign: str) -> str:
     if math.isnan(value.mean) or value.mean >= RATIO_LIMIT_DB:
         return "-"
-    return f"{value.mean:.{decimals}f}" + (
+    return f"{value.mean:{sign}.{decimals}f}" + (
         "" if math.isnan(value.margin) else f" ±{value.margin:.{decimals}f}"
     )
 
@@ -67,9 +73,10 @@ def _cell(value: str | float | None) -> str | float | None:
 def write_plot(path: Path, summaries: Sequence[Summary]) -> None:
     """One panel per measure: against latency after a sweep, otherwise system by system."""
     figure = Figure(figsize=(12, 7), layout="constrained")
-    sweep = sum(summary.system.latency_ms is not None for summary in summaries) > 1
+    sweep = any(len(rows) > 1 for rows in _by_model(summaries).values())
+    panels = len(summaries[0].values)
     for index, key in enumerate(summaries[0].values, 1):
-        axes = figure.add_subplot(2, 3, index, title=LABELS[key])
+        axes = figure.add_subplot(min(2, panels), math.ceil(panels / 2), index, title=LABELS[key])
         names = (_draw_sweep if sweep else _draw_systems)(axes, summaries, key)
         axes.grid(alpha=0.3)
     legend = figure.legend(
@@ -94,12 +101,23 @@ def _draw_systems(axes: Axes, summaries: Sequence[Summary], key: str) -> list[st
     return [s.system.name for s in summaries]
 
 
+def _by_model(summaries: Sequence[Summary]) -> dict[str, list[Summary]]:
+    """The models' rows, by their name without the look-ahead."""
+    models: dict[str, list[Summary]] = {}
+    for summary in summaries:
+        if summary.system.latency_ms is not None:
+            models.setdefault(summary.system.name.rpartition(" d=")[0], []).append(summary)
+    return models
+
+
 def _draw_sweep(axes: Axes, summaries: Sequence[Summary], key: str) -> list[str]:
-    swept = [s for s in summaries if s.system.latency_ms is not None]
-    others = [s for s in summaries if s.system.latency_ms is None]
-    latencies = [s.system.latency_ms or 0 for s in swept]
-    axes.errorbar(latencies, [_shown(s, key) for s in swept], [s.values[key].margin for s in swept], fmt="o-")
+    models, others = _by_model(summaries), [s for s in summaries if s.system.latency_ms is None]
+    for rows in models.values():
+        latencies = [s.system.latency_ms or 0 for s in rows]
+        axes.errorbar(
+            latencies, [_shown(s, key) for s in rows], [s.values[key].margin for s in rows], fmt="o-"
+        )
     for s in others:
-        axes.errorbar(latencies, [_shown(s, key)] * len(swept), fmt="--")
+        axes.errorbar(latencies, [_shown(s, key)] * len(latencies), fmt="--")
     axes.set_xlabel("Algorithmic latency (ms)")
-    return [swept[0].system.name.rpartition(" d=")[0], *(s.system.name for s in others)]
+    return [*models, *(s.system.name for s in others)]

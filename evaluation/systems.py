@@ -1,15 +1,15 @@
-"""Scoring systems on paired recordings."""
+"""The systems that can be scored: the input, models, and other tools' output."""
 
 import math
 import statistics
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.signal import correlate
-from scipy.stats import t as student_t
 
 from diffbuf.evaluation.measures import SAMPLE_RATE, score
 from diffbuf.files.pairing import Pair, find_recordings, fit_length, original_name, read_mono
@@ -18,16 +18,24 @@ from diffbuf.runtime.dsp.arrays import Floats
 
 FILES_AT_ONCE = 8
 DELAY_PROBES = 9
-LONGEST_DELAY = SAMPLE_RATE
+
+
+class Input(NamedTuple):
+    """A noisy recording."""
+
+    name: str
+    audio: Floats
+    sample_rate: int
 
 
 @dataclass(frozen=True)
 class System:
-    """Something that is scored. ``run`` maps pairs and their noisy audio to its outputs."""
+    """Something that is scored. ``run`` maps recordings to its outputs."""
 
     name: str
-    run: Callable[[Sequence[Pair], list[Floats]], list[Floats]]
+    run: Callable[[Sequence[Input]], list[Floats]]
     latency_ms: float | None = None
+    description: str | None = None
 
 
 @dataclass(frozen=True)
@@ -37,43 +45,33 @@ class FileScores:
     values: dict[str, float]
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """A mean over files, and the half-width of its 95% confidence interval."""
-
-    mean: float
-    margin: float
-
-    @classmethod
-    def of(cls, values: Iterable[float]) -> "Estimate":
-        defined = [value for value in values if not math.isnan(value)]
-        if len(defined) < 2:
-            return cls(defined[0] if defined else math.nan, math.nan)
-        error = statistics.stdev(defined) / math.sqrt(len(defined))
-        return cls(statistics.fmean(defined), float(student_t.ppf(0.975, len(defined) - 1)) * error)
-
-
-@dataclass(frozen=True)
-class Summary:
-    system: System
-    files: int
-    values: dict[str, Estimate]
-
-
-UNPROCESSED = System("noisy", lambda pairs, noisy: noisy)
+UNPROCESSED = System("noisy", lambda inputs: [noisy.audio for noisy in inputs])
 
 
 def model_system(enhancer: Enhancer, lookahead_frames: int | None = None) -> System:
     """The enhancer, at its own look-ahead or at another."""
     lookahead = enhancer.lookahead_frames if lookahead_frames is None else lookahead_frames
 
-    def run(pairs: Sequence[Pair], noisy: list[Floats]) -> list[Floats]:
+    def run(inputs: Sequence[Input]) -> list[Floats]:
         enhancer.lookahead_frames = lookahead
-        return enhancer.enhance_many(noisy, [SAMPLE_RATE] * len(noisy))
+        return enhancer.enhance_many(
+            [noisy.audio for noisy in inputs], [noisy.sample_rate for noisy in inputs]
+        )
 
     enhancer.lookahead_frames = lookahead
     name = f"{enhancer.model_name} m={enhancer.frames_per_step} d={lookahead}"
-    return System(name, run, enhancer.latency_ms)
+    return System(name, run, enhancer.latency_ms, enhancer.describe())
+
+
+def model_systems(models: Sequence[str], settings: dict[str, Any], sweep: Sequence[int] = ()) -> list[System]:
+    """Each model with these arguments of ``Enhancer``, at each look-ahead of a rising ``sweep``."""
+    if sweep:  # the longest look-ahead settles the frames per step, which then hold for the whole sweep
+        settings = {**settings, "lookahead_frames": sweep[-1]}
+    systems = []
+    for model in list(dict.fromkeys(models)) or (None,):
+        enhancer = Enhancer(model, **settings)
+        systems += [model_system(enhancer, d) for d in sweep or [enhancer.lookahead_frames]]
+    return systems
 
 
 def folder_system(folder: Path, pairs: Sequence[Pair]) -> System:
@@ -85,59 +83,53 @@ def folder_system(folder: Path, pairs: Sequence[Pair]) -> System:
             raise ValueError(f"{paths[original]} and {path} are both versions of {original}. Keep one.")
     if missing := sorted(names - paths.keys()):
         raise ValueError(f"{folder} lacks {len(missing)} of the {len(names)} files, such as {missing[0]}.")
+    delay_rate = max(SAMPLE_RATE, sample_rate_of(pairs[0].noisy))  # the top band needs it to the sample
     delay = statistics.median_low(
         _delay(
-            read_mono(pair.clean, SAMPLE_RATE, seconds=20), read_mono(paths[pair.name], SAMPLE_RATE, 0, 20)
+            read_mono(pair.clean, delay_rate, 0, 20),
+            read_mono(paths[pair.name], delay_rate, 0, 20),
+            delay_rate,
         )
         for pair in pairs[:: math.ceil(len(pairs) / DELAY_PROBES)]
     )
     if delay:
-        warnings.warn(f"Removed a delay of {1000 * delay / SAMPLE_RATE:g} ms from {folder}.", stacklevel=2)
+        warnings.warn(f"Removed a delay of {1000 * delay / delay_rate:g} ms from {folder}.", stacklevel=2)
 
-    def read(path: Path, length: int) -> Floats:
-        audio = read_mono(path, SAMPLE_RATE)
-        if abs(len(audio) - length) > LONGEST_DELAY:
+    def read(noisy: Input) -> Floats:
+        path, rate = paths[noisy.name], noisy.sample_rate
+        audio = read_mono(path, rate)
+        if abs(len(audio) - len(noisy.audio)) > rate:
             raise ValueError(f"The length of {path} is over a second away from that of the noisy file.")
-        return fit_length(np.pad(audio, (max(0, -delay), 0))[max(0, delay) :], length)
+        late = round(delay * rate / delay_rate)
+        return fit_length(np.pad(audio, (max(0, -late), 0))[max(0, late) :], len(noisy.audio))
 
-    def run(pairs: Sequence[Pair], noisy: list[Floats]) -> list[Floats]:
-        return [read(paths[pair.name], len(audio)) for pair, audio in zip(pairs, noisy, strict=True)]
-
-    return System(f"{folder}/", run)
+    return System(f"{folder}/", lambda inputs: list(map(read, inputs)))
 
 
-def _delay(clean: Floats, output: Floats) -> int:
+def _delay(clean: Floats, output: Floats, longest: int) -> int:
     # Differencing flattens the spectrum, so that the peak is not dragged along by a high-pass filter.
     match = np.abs(correlate(np.diff(output, prepend=0), np.diff(clean, prepend=0)))
     lags = np.arange(len(match)) - (len(clean) - 1)
-    return int(lags[np.argmax(match * (np.abs(lags) <= LONGEST_DELAY))]) if match.any() else 0
+    return int(lags[np.argmax(match * (np.abs(lags) <= longest))]) if match.any() else 0
 
 
-def score_systems(pairs: Sequence[Pair], systems: Sequence[System], mos: bool = True) -> Iterator[FileScores]:
-    """Score every system on every pair, a few files at a time."""
+def score_systems(
+    pairs: Sequence[Pair], systems: Sequence[System], mos: bool = True, reference: bool = True
+) -> Iterator[FileScores]:
+    """Score every system on every pair, a few at a time. Without ``reference``, no clean file is read."""
     for start in range(0, len(pairs), FILES_AT_ONCE):
-        group = pairs[start : start + FILES_AT_ONCE]
-        clean = [read_mono(pair.clean, SAMPLE_RATE) for pair in group]
-        noisy = [
-            fit_length(read_mono(p.noisy, SAMPLE_RATE), len(c)) for p, c in zip(group, clean, strict=True)
-        ]
+        inputs, cleans = [], []
+        for pair in pairs[start : start + FILES_AT_ONCE]:
+            rate = max(SAMPLE_RATE, min(sample_rate_of(pair.clean), sample_rate_of(pair.noisy)))
+            noisy = read_mono(pair.noisy, rate)
+            cleans.append(clean := read_mono(pair.clean, rate) if reference else None)
+            inputs.append(Input(pair.name, noisy if clean is None else fit_length(noisy, len(clean)), rate))
         for system in systems:
-            for pair, c, n, output in zip(group, clean, noisy, system.run(group, noisy), strict=True):
-                yield FileScores(system.name, pair.name, score(c, n, output, mos))
+            for (name, noisy, rate), clean, output in zip(inputs, cleans, system.run(inputs), strict=True):
+                yield FileScores(system.name, name, score(clean, noisy, output, mos, rate))
 
 
-def summarise(scores: Sequence[FileScores], systems: Sequence[System]) -> list[Summary]:
-    """Each system's means over the files."""
-    if undefined := sorted({row.file for row in scores if any(map(math.isnan, row.values.values()))}):
-        warnings.warn(
-            f"{len(undefined)} clean files, such as {undefined[0]}, hold too little speech for some measures "
-            "and are left out of those means.",
-            stacklevel=2,
-        )
-    summaries = []
-    for system in systems:
-        rows = [row.values for row in scores if row.system == system.name]
-        summaries.append(
-            Summary(system, len(rows), {k: Estimate.of(row[k] for row in rows) for k in rows[0]})
-        )
-    return summaries
+def sample_rate_of(path: Path) -> int:
+    import soundfile
+
+    return int(soundfile.info(path).samplerate)

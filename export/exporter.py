@@ -1,20 +1,25 @@
 """``export_checkpoint``: from a checkpoint to a verified model file."""
 
 import copy
+import math
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
 import torch
 
+from diffbuf.export.calibrate import measure_ranges
 from diffbuf.export.trace import trace
 from diffbuf.export.verify import TOLERANCE, relative_error
 from diffbuf.models import Checkpoint, load_checkpoint
 from diffbuf.models.layers import FourierFeatures
 from diffbuf.runtime.atomic import atomic_path
+from diffbuf.runtime.backends.calibration import ranges_to_json
 from diffbuf.runtime.config import ModelConfig
-from diffbuf.runtime.model_file import ModelFile, locate
+from diffbuf.runtime.dsp.arrays import Audio
+from diffbuf.runtime.model_file import RANGES_KEY, ModelFile, locate
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ def export_checkpoint(
     window_frames: int | None = None,
     t_max: float | None = None,
     half_weights: bool = False,
+    max_attenuation_db: float | None = None,
+    calibration: Iterable[tuple[Audio, float]] | None = None,
 ) -> ExportReport:
     """Write an ONNX model that ``Enhancer`` runs, after checking it against PyTorch.
 
@@ -46,6 +53,9 @@ def export_checkpoint(
         output: The ``.onnx`` file to write.
         ema, use_time, buffer_frames, window_frames, t_max: As in ``load_checkpoint``.
         half_weights: Round the weights to float16, which halves the file. Arithmetic stays float32.
+        max_attenuation_db: The limit that the model is to have by default. None keeps the checkpoint's.
+        calibration: Pairs of noisy mono audio and its sample rate, on which to measure and store the
+            ranges for ``precision="int8"``. A few minutes of varied voices and noises are enough.
 
     Raises:
         ValueError: The checkpoint is damaged or asks for something that is not implemented.
@@ -70,6 +80,10 @@ def export_checkpoint(
     checkpoint = replace(checkpoint, network=copy.deepcopy(checkpoint.network).cpu().eval())
     if half_weights:
         _round_weights(checkpoint.network)
+    if max_attenuation_db is not None:
+        limit = None if max_attenuation_db == math.inf else max_attenuation_db
+        defaults = replace(checkpoint.config.defaults, max_attenuation_db=limit)
+        checkpoint = replace(checkpoint, config=replace(checkpoint.config, defaults=defaults))
     with atomic_path(output) as scratch:
         model = trace(checkpoint)
         onnx.checker.check_model(model)
@@ -80,6 +94,11 @@ def export_checkpoint(
                 f"The ONNX network differs from PyTorch by {error:.1e} (limit {TOLERANCE:.0e}). "
                 "Nothing was written."
             )
+        if calibration is not None:
+            model.metadata_props.add(
+                key=RANGES_KEY, value=ranges_to_json(measure_ranges(written, calibration))
+            )
+            scratch.write_bytes(model.SerializeToString())
     return ExportReport(output, written.config, written.parameters, error)
 
 

@@ -1,204 +1,198 @@
-"""Exact rewrites: the same layers and weights, in forms that ONNX Runtime runs faster.
+"""Exact rewrites: modules that compute what a network's own do, with fewer and faster ONNX operators.
 
-All arithmetic on weights is traced too. The file therefore holds the checkpoint's own tensors, and
-the runtime folds that arithmetic when it loads the model.
+Each wraps the modules that it replaces, and its arithmetic on their weights is traced too. The file
+therefore holds the checkpoint's own tensors, and the runtime folds that arithmetic when it loads them.
 """
 
-import copy
 import math
-from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from diffbuf.export.traced_call import MAX_AGE, TracedCall, reshape
+from diffbuf.export.operators import convolve, cut, full_precision, normalise_rows, reshape, split
+from diffbuf.export.traced_call import TracedCall
 from diffbuf.models import bc_ncsnpp, layers
-from diffbuf.models.checkpoint import Network
-from diffbuf.models.layers import Call, sizes
+from diffbuf.models.checkpoint import Architecture
+from diffbuf.models.layers import BlockConv, BlockConvTranspose, Call, FrequencyUp, sizes
 
-_WIDE = 32  # with fewer output channels, the CPU kernels lose more speed than a tap of zeros costs
+_RESIDUAL_GAIN = math.sqrt(0.5)
 
 
-class Statistics(nn.Module):
-    """Scale and shift of a cumulative norm. A module of its own, so that its nodes can be told by name."""
+class CumulativeNorm(nn.Module):
+    """The cumulative norm: one matrix product for its statistics, and one pass to apply them."""
 
-    def forward(
-        self, x: Tensor, gain: Tensor, bias: Tensor, groups: int, call: TracedCall
-    ) -> tuple[Tensor, Tensor]:
+    def __init__(self, norm: layers.CumulativeNorm) -> None:
+        super().__init__()
+        self.norm = norm
+
+    def forward(self, x: Tensor, call: TracedCall) -> Tensor:
         channels, frames, bins = sizes(x)
-        sums = reshape(torch.cat([x.sum(3), (x * x).sum(3)], 1), 0, 2 * groups, -1)
-        if call.state and (past := call.state.recall()) is not None:
-            sums = torch.cat([sums, past], 2)
-        sums = sums @ call.accumulator(frames, channels // groups, bins)
+        groups, x = self.norm.groups, full_precision(x)
+        grouped, parts = reshape(x, 0, groups, -1, bins), []
+        for index, values in enumerate((grouped, grouped * grouped)):
+            parts.append(values.sum(3))
+            if call.state and call.state.previous:
+                parts.append(call.state.previous[len(call.state.saved) + index])
+        means = reshape(torch.cat(parts, 2), 0, 2 * groups, -1) @ call.averager(
+            frames, channels // groups, bins
+        )
+        size = call.blocks * (frames * channels // groups)
+        mean, total, square, total_square = split(reshape(means, 0, groups, -1), size, 1, size, 1)
         if call.state:
-            call.state.saved.append(sums[:, :, -1:])
-        mean, square = (reshape(sums, 0, 2 * channels, -1, 1) / call.counts(frames)).split([channels] * 2, 1)
-        scale = gain / ((square - mean * mean).relu() + layers.NORM_EPSILON).sqrt()
-        return scale, bias - mean * scale
+            call.state.saved += [total, total_square]
+        gain, bias = (
+            call.for_each_row(values.view(channels, 1).repeat(1, call.blocks * frames))
+            for values in (self.norm.gain, self.norm.bias)
+        )
+        mean, variance = reshape(mean, -1), reshape((square - mean * mean).relu(), -1)
+        rows = normalise_rows(
+            reshape(x, 1, -1, bins), gain, bias, mean, variance, epsilon=layers.NORM_EPSILON
+        )
+        return rows.reshape(-1, channels, call.blocks * frames, bins)
 
 
-class CumulativeNorm(layers.CumulativeNorm):
-    def forward(self, x: Tensor, call: Call) -> Tensor:
-        scale, shift = self.get_submodule("statistics")(x, self.gain, self.bias, self.groups, call)
-        return torch.add(x * scale, shift)
+class GroupNorm(nn.Module):
+    """Group norm as an instance norm, without the shape query that the tracer would make."""
 
+    def __init__(self, norm: layers.GroupNorm) -> None:
+        super().__init__()
+        self.norm = norm
 
-class GroupNorm(layers.GroupNorm):
     def forward(self, x: Tensor, call: Call | None = None) -> Tensor:
-        grouped = reshape(x, 0, self.num_groups, -1)
-        ones = torch.ones(self.num_groups)
-        grouped = F.instance_norm(grouped, weight=ones, bias=0 * ones, eps=self.eps)
-        return grouped.reshape(-1, *sizes(x)) * self.weight[:, None, None] + self.bias[:, None, None]
+        norm, ones = self.norm, torch.ones(self.norm.num_groups)
+        grouped = F.instance_norm(
+            reshape(x, 0, norm.num_groups, -1), weight=ones, bias=0 * ones, eps=norm.eps
+        )
+        return grouped.reshape(-1, *sizes(x)) * norm.weight[:, None, None] + norm.bias[:, None, None]
 
 
-class BlockConv(layers.BlockConv):
-    gain = 1.0
-
-    def forward(self, x: Tensor, call: Call) -> Tensor:
-        return self.convolve(self.pad(x, call), *_scaled(self, self.gain))
-
-
-class OutputConv(layers.BlockConv):
+class OutputConv(nn.Module):
     """The last convolution with the projection after it.
 
-    The CPU kernels compute 16 output channels at a time, however few are wanted. So the three taps
-    in time become channels, and are added up afterwards.
+    The CPU kernels compute 8 or 16 output channels at a time, however few are wanted. So the three
+    taps in time become channels, and are added up afterwards.
     """
 
-    projection: tuple[nn.Module]
+    def __init__(self, conv: BlockConv, projection: nn.Conv2d) -> None:
+        super().__init__()
+        self.conv, self.projection = conv, projection
 
     def forward(self, x: Tensor, call: Call) -> Tensor:
-        matrix, offset = _scaled(*self.projection, 1)
-        matrix, outputs = matrix.flatten(1), int(offset.shape[0])
-        weight = (matrix @ self.weight.flatten(1)).view(outputs, -1, 3).permute(2, 0, 1)
-        bias = F.pad(matrix @ self.get_parameter("bias") + offset, (0, 2 * outputs))
-        taps = self.convolve(self.pad(x, call), weight.reshape(3 * outputs, -1, 3, 1), bias)
-        return taps[:, :outputs, :-2] + taps[:, outputs:-outputs, 1:-1] + taps[:, -outputs:, 2:]
+        matrix, outputs = self.projection.weight.flatten(1), self.projection.out_channels
+        weight = (matrix @ self.conv.weight.flatten(1)).view(outputs, -1, 3).permute(2, 0, 1)
+        bias = F.pad(matrix @ _bias(self.conv) + _bias(self.projection), (0, 2 * outputs))
+        taps = self.conv.convolve(self.conv.pad(x, call), weight.reshape(3 * outputs, -1, 3, 1), bias)
+        taps, gap = full_precision(taps), self.conv.taps.frame_spacing
+        return (
+            taps[:, :outputs, : -2 * gap]
+            + taps[:, outputs:-outputs, gap:-gap]
+            + taps[:, -outputs:, 2 * gap :]
+        )
 
 
-class FrequencyUp(layers.FrequencyUp):
-    """Even and odd bins are two ordinary convolutions."""
+class Block(nn.Module):
+    """A residual block whose factors and biases are merged into its kernels and its one addition."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        below, centre, above = self.weight.transpose(0, 1).split([1, 1, 1], 2)
-        odd = F.conv2d(F.pad(x, (0, 1)), torch.cat([above, below], 3), self.bias)
-        return reshape(torch.stack([F.conv2d(x, centre, self.bias), odd], 4), 0, 0, 0, -1)
+    def __init__(self, block: bc_ncsnpp.Block, ends_stage: bool) -> None:
+        super().__init__()
+        self.block, self.ends_stage = block, ends_stage
 
-
-class BlockConvTranspose(layers.BlockConvTranspose):
-    """Ordinary convolutions with flipped kernels; with a stride, one for each phase of the output."""
-
-    gain = 1.0
-    upsampler: tuple[nn.Module, ...] = ()
-    """The FrequencyUp before this layer, if it is merged into the kernels."""
-
-    def forward(self, x: Tensor, call: Call, upsampler: object = None) -> Tensor:
-        weight, bias = _scaled(self, self.gain)
-        kernel, stride = weight.permute(1, 0, 3, 2).flip(3), self.taps.stride
-        padded = self.pad_time(x, call)
-        if stride == 1:
-            return self._convolve(padded, kernel.flip(2), bias, call)
-        taps = kernel.split([1] * (stride + 1), 2)
-        first = self._convolve(padded, torch.cat([taps[stride], taps[0]], 2), bias, call)
-        phases = [first, *(self._convolve(x, tap, bias, call) for tap in taps[1:stride])]
-        return reshape(torch.cat(phases, 3), 0, 0, -1, sizes(first)[2])
-
-    def _convolve(self, x: Tensor, kernel: Tensor, bias: Tensor, call: Call) -> Tensor:
-        if not self.upsampler:
-            return F.conv2d(
-                x, kernel, bias, padding=(0, self.taps.bin_spacing), dilation=(1, self.taps.bin_spacing)
-            )
-        assert isinstance(call, TracedCall)
-        return self._upsample_and_convolve(x, kernel, bias, call)
-
-    def _upsample_and_convolve(self, x: Tensor, kernel: Tensor, bias: Tensor, call: TracedCall) -> Tensor:
-        """FrequencyUp and then ``kernel``, at the cost of ``kernel`` alone.
-
-        FrequencyUp gives u[2i] = w1 x[i] and u[2i + 1] = w2 x[i] + w0 x[i + 1], plus a bias. Three taps
-        on u are thus three taps on x for the even bins, and two for the odd ones.
-        """
-        (up,) = self.upsampler
-        inputs, outputs, taps, bins = self.in_channels, self.out_channels, sizes(kernel)[1], sizes(x)[2]
-        # The products are matrices of (output and time tap, input).
-        k = kernel.permute(3, 0, 2, 1).reshape(3, outputs * taps, inputs)
-        k0, k1, k2 = k.unbind()
-        w0, w1, w2 = up.get_parameter("weight").view(inputs, inputs, 3).permute(2, 1, 0).unbind()
-        stray = k0 @ w0
-        even = [k0 @ w2, stray + k1 @ w1 + k2 @ w2, k2 @ w0]
-        odd = [k0 @ w1 + k1 @ w2, k1 @ w0 + k2 @ w1]
-
-        def kernel_of(products: list[Tensor]) -> Tensor:
-            return torch.stack(products, 1).view(outputs, taps, -1, inputs).permute(0, 3, 1, 2)
-
-        if outputs >= _WIDE:
-            phases = F.conv2d(x, kernel_of(even), padding=(0, 1)), F.conv2d(F.pad(x, (0, 1)), kernel_of(odd))
-            out = torch.stack(phases, 4)
+    def forward(self, x: Tensor, call: TracedCall) -> Tensor:
+        block = self.block
+        first, main, skip = block.Conv_0, block.Conv_1, block.Conv_2
+        offset = _bias(first)[None, :, None, None]
+        if call.embedding is not None:
+            offset = offset + block.time_offset(call)
+        h = block.activation(block.GroupNorm_0(x, call))
+        if block.merges_upsampling:
+            h = _upsample_and_convolve(block.conv_freq1, first, first.weight, offset, h, call)
         else:
-            both = F.conv2d(x, torch.cat([kernel_of(even), kernel_of([0 * stray, *odd])]), padding=(0, 1))
-            out = reshape(both, 0, 2, -1).transpose(1, 2)
-        out = reshape(out, 0, outputs, -1, 2 * bins)
+            h = _convolve(first, first.weight, None, _resample(block.conv_freq1, h), call) + offset
+        h = block.activation(block.GroupNorm_1(h, call))
+        main_weight, skip_weight = main.weight * _RESIDUAL_GAIN, skip.weight * _RESIDUAL_GAIN
+        bias = (_bias(main) + _bias(skip)) * _RESIDUAL_GAIN
+        if block.merges_upsampling:
+            out = _convolve(main, main_weight, None, h, call)
+            out = out + _upsample_and_convolve(
+                block.conv_freq2, skip, skip_weight, bias[:, None, None], x, call
+            )
+        else:  # the sum of two convolutions is one convolution of both inputs
+            weight = torch.cat([main_weight, skip_weight], 0 if main.transposed else 1)
+            out = _convolve(main, weight, bias, torch.cat([h, _resample(block.conv_freq2, x)], 1), call)
+        return cut(out) if self.ends_stage else out
 
+
+def _bias(conv: nn.Module) -> Tensor:
+    return conv.get_parameter("bias")
+
+
+def _resample(resampler: nn.Module, x: Tensor) -> Tensor:
+    out: Tensor = (
+        _join_bins(resampler.even_and_odd(x)) if isinstance(resampler, FrequencyUp) else resampler(x)
+    )
+    return out
+
+
+def _convolve(
+    conv: BlockConv | BlockConvTranspose, weight: Tensor, bias: Tensor | None, x: Tensor, call: Call
+) -> Tensor:
+    """What ``conv`` does, with other parameters."""
+    if isinstance(conv, BlockConv):
+        return conv.convolve(conv.pad(x, call), weight, bias)
+    return _join_phases([conv.convolve(*phase, bias) for phase in conv.phases(x, weight, call)])
+
+
+def _join_bins(even_and_odd: list[Tensor]) -> Tensor:
+    return reshape(torch.stack(even_and_odd, 4), 0, 0, 0, -1)
+
+
+def _join_phases(phases: list[Tensor]) -> Tensor:
+    """One tensor that takes its frames from each phase in turn."""
+    return phases[0] if len(phases) == 1 else reshape(torch.cat(phases, 3), 0, 0, -1, sizes(phases[0])[2])
+
+
+def _upsample_and_convolve(
+    up: nn.Module, conv: nn.Module, weight: Tensor, offset: Tensor, x: Tensor, call: TracedCall
+) -> Tensor:
+    """``up`` and then ``conv`` through their merged kernels, plus ``offset``."""
+    assert isinstance(up, FrequencyUp) and isinstance(conv, BlockConvTranspose)
+    _, frames, bins = sizes(x)
+    spacing, phases, edges = conv.taps.frame_spacing, [], []
+    for source, kernel in conv.phases(x, weight, call):
+        even, odd, edge = (part[:, :-1] for part in up.merged_kernels(kernel))
+        phases.append(
+            _join_bins([convolve(source, even, spacing, (1, 1)), convolve(source, odd, spacing, (0, 1))])
+        )
         # What remains is the same in all inner bins, so it is found for three: first, inner and last.
-        # The merged kernel reads w0 x[0] in bin -1, where u has zero padding.
-        edge = F.conv2d(x[..., :1], -stray.view(outputs, taps, inputs, 1).transpose(1, 2))
-        # The upsampler's bias is absent from the padding and from the time before the stream.
-        bias_kernel = (k @ up.get_parameter("bias")).view(3, outputs, 1, taps).permute(1, 2, 3, 0)
-        present = self._presence(sizes(x)[1] - taps + 1, taps, call)
-        biases = F.conv2d(present, bias_kernel, bias, padding=(0, 1))
-        rest = F.pad(edge, (0, 2)) + (biases if call.age is None else biases.index_select(0, call.age))
-        return out + rest @ torch.from_numpy(np.eye(3, dtype=np.float32).repeat([1, 2 * bins - 2, 1], 1))
+        edges.append(convolve(source, edge, spacing, (0, 2 * bins), bin_stride=bins))
 
-    def _presence(self, frames: int, taps: int, call: TracedCall) -> Tensor:
-        """Ones where the padded input has frames. With state, one row for each age of the stream."""
-        if call.age is None:
-            ones = torch.ones(1, 1, frames, 3)
-            return self.pad_time(ones, Call(1, None)) if taps > 1 else ones
-        position = torch.arange(1 - taps, call.blocks * frames) + frames * torch.arange(MAX_AGE + 1)[:, None]
-        return (position >= 0).float()[:, None, :, None].repeat(1, 1, 1, 3)
+    # The upsampler's bias is absent from the padding and from the time before the stream.
+    ages = torch.arange(call.max_age + 1 if call.state else 1)[:, None]
+    past = conv.past_frames
+    present = (torch.arange(-past, call.blocks * frames) + frames * ages >= 0).float()
+    image = (present[:, None, :, None] * _bias(up)[:, None, None]).repeat(1, 1, 1, 3)
+    before = Call(call.blocks, None, layers.State([image[:, :, :past]]))
+    biases = _convolve(conv, weight, None, image[:, :, past:], before) + offset
+
+    rest = _join_phases(edges) + biases.index_select(0, call.age)
+    spread = torch.from_numpy(np.eye(3, dtype=np.float32).repeat([1, 2 * bins - 2, 1], 1))
+    return _join_phases(phases) + rest @ spread
 
 
-class Block(bc_ncsnpp.Block):
-    def join(self, main: Tensor, skip: Tensor) -> Tensor:
-        return main + skip  # the factor is in the gain of the two convolutions
-
-
-def _scaled(conv: nn.Module, gain: float) -> tuple[Tensor, Tensor]:
-    weight, bias = conv.get_parameter("weight"), conv.get_parameter("bias")
-    return (weight, bias) if gain == 1 else (weight * gain, bias * gain)
-
-
-_REWRITES = {
-    kind.__base__: kind
-    for kind in (CumulativeNorm, GroupNorm, BlockConv, FrequencyUp, BlockConvTranspose, Block)
-}
-
-
-def rewrite(network: Network) -> Network:
-    """A copy of the network for tracing. Its parameters keep their names."""
-    network = copy.deepcopy(network).cpu().eval()
-    for module in list(network.modules()):
-        module.__class__ = _REWRITES.get(type(module), type(module))
-        if isinstance(module, CumulativeNorm):
-            module.statistics = Statistics()
-    for block in [module for module in network.modules() if isinstance(module, Block)]:
-        block.Conv_1.gain = block.Conv_2.gain = math.sqrt(0.5)  # type: ignore[assignment]
-        for up, conv in ((block.conv_freq1, block.Conv_0), (block.conv_freq2, block.Conv_2)):
-            if (
-                isinstance(up, FrequencyUp)
-                and isinstance(conv, BlockConvTranspose)
-                and conv.taps.bin_spacing == 1
-            ):
-                conv.upsampler = _absorbed(up)
+def rewrite(network: Architecture) -> None:
+    """Replace the modules of a network that is about to be traced."""
+    for name, module in list(network.named_modules()):
+        if isinstance(module, layers.CumulativeNorm):
+            network.set_submodule(name, CumulativeNorm(module))
+        elif isinstance(module, layers.GroupNorm):
+            network.set_submodule(name, GroupNorm(module))
     if isinstance(network, bc_ncsnpp.BCNCSNpp):
-        *_, last, projection = network.out_layers
-        last.__class__ = OutputConv
-        cast(OutputConv, last).projection = _absorbed(projection)
-    return network
-
-
-def _absorbed(module: nn.Module) -> tuple[nn.Module]:
-    """Make a layer do nothing, for its neighbour to use its weights. The tuple keeps their names unique."""
-    module.forward = nn.Identity().forward
-    return (module,)
+        blocks = [(name, m) for name, m in network.named_modules() if isinstance(m, bc_ncsnpp.Block)]
+        for from_end, (name, block) in enumerate(reversed(blocks)):
+            # Two blocks make a stage. The last block is the slowest, so it shares its stage with no other.
+            network.set_submodule(name, Block(block, ends_stage=from_end % 2 == 1))
+        *_, conv, projection = network.out_layers
+        assert isinstance(conv, BlockConv) and isinstance(projection, nn.Conv2d)
+        network.out_layers[-2], network.out_layers[-1] = OutputConv(conv, projection), nn.Identity()

@@ -1,6 +1,8 @@
 """Traces a rewritten network into the model file's graph."""
 
+import copy
 import io
+import json
 import warnings
 from collections.abc import Sequence
 
@@ -10,10 +12,11 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
+from diffbuf.export.operators import CUT, MARK_DOMAIN
 from diffbuf.export.rewrites import rewrite
 from diffbuf.export.traced_call import StateLayout, TracedCall
 from diffbuf.models import BCNCSNpp, Checkpoint, State
-from diffbuf.runtime.model_file import EXACT_PREFIX, NEXT_PREFIX, WEIGHT_PREFIX
+from diffbuf.runtime.model_file import CUTS_KEY, EXACT_PREFIX, NEXT_PREFIX, WEIGHT_PREFIX
 
 OPSET = 17  # every operator in use has a CUDA kernel at this version
 
@@ -23,7 +26,11 @@ class _Step(nn.Module):
 
     def __init__(self, checkpoint: Checkpoint, x: Tensor, t: Tensor) -> None:
         super().__init__()
-        self.network, self.config = rewrite(checkpoint.network), checkpoint.config
+        self.network, self.config = copy.deepcopy(checkpoint.network).cpu().eval(), checkpoint.config
+        names = {id(weight): name for name, weight in self.network.named_parameters()}
+        rewrite(self.network)
+        self.traced_names = {names[id(weight)]: name for name, weight in self.named_parameters()}
+        """The tracer's name for each of the checkpoint's tensors."""
         # A first call without a past shows what the layers carry.
         first = State() if self.config.carried else None
         self._run(x, x, t, first)
@@ -40,7 +47,7 @@ class _Step(nn.Module):
             out: Tensor = network(x, y, t)
             return out
         blocks = y.shape[2] // self.config.call_frames if self.config.carried else 1
-        return network.run(x, y, t, TracedCall(blocks, network.embed(t), state, network.settings.decay))
+        return network.run(x, y, t, TracedCall(y, blocks, network.embed(t), state, network.settings))
 
 
 def trace(checkpoint: Checkpoint) -> onnx.ModelProto:
@@ -85,18 +92,22 @@ def trace(checkpoint: Checkpoint) -> onnx.ModelProto:
         values.extend(
             helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in shapes.items()
         )
-    _tidy(graph)
-    _add_weights(graph, checkpoint.network.state_dict())
-    helper.set_model_props(model, checkpoint.metadata())
+    cuts = _tidy(graph)
+    _add_weights(graph, checkpoint.network.state_dict(), step.traced_names)
+    helper.set_model_props(model, checkpoint.metadata() | {CUTS_KEY: json.dumps(cuts)})
+    del model.opset_import[:]
+    model.opset_import.append(helper.make_opsetid("", OPSET))
     model.producer_name = "diffbuf"
     return model
 
 
-def _tidy(graph: onnx.GraphProto) -> None:
-    """Store each constant once, shorten the names, and mark the nodes that need float32."""
+def _tidy(graph: onnx.GraphProto) -> list[str]:
+    """Store each constant once, shorten the names, and carry out the marks. Returns the tensors to cut at."""
     constants: dict[bytes, str] = {}
     names: dict[str, str] = {value.name: value.name for value in graph.output}
-    nodes = []
+    # A tensor may go to float16 from a convolution of the signal on, until a mark says otherwise.
+    signal, half = {"x", "y"}, set[str]()
+    nodes, cuts = [], []
     for index, node in enumerate(graph.node):
         if node.op_type == "Constant":
             tensor = node.attribute[0].t
@@ -106,18 +117,26 @@ def _tidy(graph: onnx.GraphProto) -> None:
                 graph.initializer.append(tensor)
             names[node.output[0]] = constants[key]
             continue
-        # Only the layers' own large tensors can go to float16: not the head, the sums or the counts.
-        exact = "/statistics/" in node.name or ("_layer" not in node.name and "all_modules" not in node.name)
-        node.name = f"{EXACT_PREFIX * exact}{node.name.rpartition('/')[0].strip('/')}/{index}"
+        if of_signal := not signal.isdisjoint(node.input):
+            signal.update(node.output)
+        marks_precision = node.domain == MARK_DOMAIN and node.op_type != CUT
+        if (of_signal and node.op_type == "Conv") or not (marks_precision or half.isdisjoint(node.input)):
+            half.update(node.output)
+        if node.domain == MARK_DOMAIN:
+            names[node.output[0]] = names[node.input[0]]
+            cuts += [names[node.input[0]]] * (node.op_type == CUT)
+            continue
+        node.name = f"{EXACT_PREFIX * half.isdisjoint(node.output)}{node.op_type}_{index}"
         node.input[:] = [names.get(name, name) for name in node.input]
         node.output[:] = [names.setdefault(name, f"v{index}_{i}") for i, name in enumerate(node.output)]
         nodes.append(node)
     kept = onnx.GraphProto(node=nodes)
-    del graph.node[:]
+    del graph.node[:], graph.value_info[:]
     graph.node.extend(kept.node)
+    return cuts
 
 
-def _add_weights(graph: onnx.GraphProto, weights: dict[str, Tensor]) -> None:
+def _add_weights(graph: onnx.GraphProto, weights: dict[str, Tensor], traced_names: dict[str, str]) -> None:
     """Add every tensor under its own name, as float16 where that loses nothing."""
     used = {name for node in graph.node for name in node.input}
     for name, tensor in weights.items():
@@ -127,7 +146,7 @@ def _add_weights(graph: onnx.GraphProto, weights: dict[str, Tensor]) -> None:
         graph.initializer.append(
             numpy_helper.from_array(half if np.array_equal(half, values) else values, WEIGHT_PREFIX + name)
         )
-        if (traced := f"network.{name}") in used:
+        if (traced := traced_names[name]) in used:
             graph.node.insert(
                 0, helper.make_node("Cast", [WEIGHT_PREFIX + name], [traced], to=TensorProto.FLOAT)
             )

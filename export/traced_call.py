@@ -1,35 +1,15 @@
-"""What the rewritten layers share while they are traced: shapes, packed state and the norms' tables.
+"""What the rewritten layers share while they are traced: packed state, and tables that depend on it.
 
 The graph keeps its batch axis free when the rest is pinned, and a shape query on such a tensor would
 be computed on every call (on the CPU, under CUDA). So nothing here asks for a tensor's shape.
 """
 
-from dataclasses import dataclass, field
-from typing import Any
-
 import torch
 from torch import Tensor
 
+from diffbuf.export.operators import reshape
+from diffbuf.models import BCSettings
 from diffbuf.models.layers import Call, State, sizes
-
-MAX_AGE = 2
-"""No convolution looks further back than two frames, and a block has at least one at every level."""
-
-
-class _Reshape(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, shape: tuple[int, ...]) -> Tensor:
-        return x.reshape([size or x.shape[axis] for axis, size in enumerate(shape)])
-
-    @staticmethod
-    def symbolic(graph: Any, x: Any, shape: tuple[int, ...]) -> Any:
-        return graph.op("Reshape", x, graph.op("Constant", value_t=torch.tensor(shape)))
-
-
-def reshape(x: Tensor, *shape: int) -> Tensor:
-    """ONNX's reshape, in which 0 keeps the size of an axis."""
-    out: Tensor = _Reshape.apply(x, shape)  # type: ignore[no-untyped-call]
-    return out
 
 
 class StateLayout:
@@ -53,56 +33,56 @@ class StateLayout:
         return State([parts[index] for index in sorted(parts)])
 
 
-@dataclass
 class TracedCall(Call):
-    """``blocks`` is a traced number here, and 1 in the example that is traced."""
+    """A call whose number of blocks is traced. It is 1 in the example that the tracer runs.
 
-    decay: float = 1.0
-    seen: Tensor | None = None
-    """The faded number of blocks before this call, (batch, 1, 1). None when no state comes in."""
-    age: Tensor | None = None
-    """The number of blocks before this call up to MAX_AGE, (batch,). None when no state comes in."""
-    _tables: dict[tuple[object, ...], Tensor] = field(default_factory=dict)
+    Attributes:
+        age: Each row's number of blocks before this call, up to ``max_age``, as (batch,) indices.
+        max_age: The age from which no convolution sees the time before the stream.
+        seen: The faded number of blocks before this call, (batch, 1, 1). None when no state comes in.
+    """
 
-    def __post_init__(self) -> None:
-        if not self.state:
-            return
-        blocks, zero = self.blocks * torch.ones(()), torch.zeros(1, 1, 1)
-        self.seen = self.state.recall()
-        added = (self.decay ** (1 + torch.arange(self.blocks).float())).sum()
-        self.state.saved.append((zero if self.seen is None else self.seen) * self.decay**blocks + added)
-        age = self.state.recall()
-        self.state.saved.append(((zero if age is None else age) + blocks).clamp(max=MAX_AGE))
-        self.age = None if age is None else reshape(age, -1).long()
+    def __init__(
+        self, y: Tensor, blocks: int, embedding: Tensor | None, state: State | None, settings: BCSettings
+    ) -> None:
+        super().__init__(blocks, embedding, state)
+        self._decay, self.max_age = settings.decay, 2 * max(settings.frame_spacings or (1,))
+        self._averagers: dict[tuple[int, ...], Tensor] = {}
+        self.seen = state.recall() if state else None
+        age = None
+        if state:
+            count, zero = blocks * torch.ones(()), torch.zeros(1, 1, 1)
+            added = (self._decay ** (1 + torch.arange(blocks).float())).sum()
+            state.saved.append((zero if self.seen is None else self.seen) * self._decay**count + added)
+            age = state.recall()
+            state.saved.append(((zero if age is None else age) + count).clamp(max=self.max_age))
+        self.age = reshape(y[:, :1, :1, :1].clamp(0, 0) if age is None else age, -1).long()
+        self._first = self.age.float().clamp(0, 0).long()
 
-    def _fading(self, frames: int) -> tuple[Tensor, Tensor]:
-        """The weight of frame i in the sums of frame j, and the weight of the carried sums there."""
-        position = torch.arange(self.blocks * frames)
-        block = torch.div(position, frames, rounding_mode="floor").float()
-        within = self.decay ** (block - block[:, None]).relu() * (position[:, None] <= position).float()
-        return within, self.decay ** block[None]
+    def for_each_row(self, values: Tensor) -> Tensor:
+        """``values`` once for each row of the batch, flattened."""
+        return reshape(values.reshape(1, -1).index_select(0, self._first), -1)
 
-    def accumulator(self, frames: int, members: int, bins: int) -> Tensor:
-        """Takes a group's sums per member and frame (and its carried sums) to running sums.
+    def averager(self, frames: int, members: int, bins: int) -> Tensor:
+        """The matrix that takes a norm's sums to its running means, (batch or 1, inputs, outputs).
 
-        One product averages over the group, accumulates in time and copies the result to each member.
+        The inputs are a group's sums over the bins for each member and frame, then its carried sum. The
+        outputs are the running mean, once for each member and frame, then the sum to carry on.
         """
-        key = ("accumulator", frames, members, bins)
-        if key not in self._tables:
-            within, carried = self._fading(frames)
-            table = within.repeat(members, 1) / (members * bins)
+        if (key := (frames, members, bins)) not in self._averagers:
+            position = torch.arange(self.blocks * frames)
+            block = torch.div(position, frames, rounding_mode="floor").float()
+            # The weight of frame i in the sums of frame j, and the weight of the carried sum there.
+            within = self._decay ** (block - block[:, None]).relu() * (position[:, None] <= position).float()
+            carried = self._decay ** block[None]
+            table, counts = within.repeat(members, 1) / (members * bins), within.sum(0)[None]
             if self.seen is not None:
-                table = torch.cat([table, carried * self.decay])
-            self._tables[key] = table.repeat(1, members)
-        return self._tables[key]
-
-    def counts(self, frames: int) -> Tensor:
-        """The faded number of frames in each running sum, (batch or 1, 1, frames, 1)."""
-        key = ("counts", frames)
-        if key not in self._tables:
-            within, carried = self._fading(frames)
-            counts = within.sum(0).view(1, 1, -1, 1)
+                table = torch.cat([table, carried * self._decay])
+            table = torch.cat([table.repeat(1, members), table[:, -1:]], 1)
+            counts = torch.cat([counts.repeat(1, members), torch.ones(1, 1)], 1)[None]
             if self.seen is not None:
-                counts = counts + self.seen[..., None] * (carried * frames).view(1, 1, -1, 1)
-            self._tables[key] = counts
-        return self._tables[key]
+                counts = counts + self.seen * torch.cat(
+                    [frames * carried.repeat(1, members), torch.zeros(1, 1)], 1
+                )
+            self._averagers[key] = table / counts
+        return self._averagers[key]

@@ -115,26 +115,23 @@ class Block(nn.Module):
         self.GroupNorm_1 = settings.norm(outputs)
         self.Conv_1 = conv(outputs, outputs, strided)
         self.Conv_2 = conv(inputs, outputs, strided)
+        self.merges_upsampling = isinstance(self.conv_freq1, layers.FrequencyUp) and settings.dilation == 1
 
     def forward(self, x: Tensor, call: Call) -> Tensor:
-        h = _resample_and_convolve(
-            self.conv_freq1, self.Conv_0, self.activation(self.GroupNorm_0(x, call)), call
-        )
+        h = self._resampled(self.conv_freq1, self.Conv_0, self.activation(self.GroupNorm_0(x, call)), call)
         if call.embedding is not None:
-            h = h + self.Conv_time(call.embedding).repeat(1, 1, call.blocks)[..., None]
+            h = h + self.time_offset(call)
         h = self.Conv_1(self.activation(self.GroupNorm_1(h, call)), call)
-        return self.join(h, _resample_and_convolve(self.conv_freq2, self.Conv_2, x, call))
+        return torch.add(h, self._resampled(self.conv_freq2, self.Conv_2, x, call)) * math.sqrt(0.5)
 
-    def join(self, main: Tensor, skip: Tensor) -> Tensor:
-        return (main + skip) * math.sqrt(0.5)
+    def time_offset(self, call: Call) -> Tensor:
+        """What the diffusion time adds to each channel and frame."""
+        offset: Tensor = self.Conv_time(call.embedding)
+        return offset.repeat(1, 1, call.blocks)[..., None]
 
-
-def _resample_and_convolve(
-    resampler: nn.Module, conv: layers.BlockConv | layers.BlockConvTranspose, x: Tensor, call: Call
-) -> Tensor:
-    mergeable = isinstance(resampler, layers.FrequencyUp) and conv.taps.bin_spacing == 1
-    out: Tensor = conv(x, call, resampler) if mergeable else conv(resampler(x), call)
-    return out
+    def _resampled(self, resampler: nn.Module, conv: nn.Module, x: Tensor, call: Call) -> Tensor:
+        out: Tensor = conv(x, call, resampler) if self.merges_upsampling else conv(resampler(x), call)
+        return out
 
 
 class BCNCSNpp(nn.Module):

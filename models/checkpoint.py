@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -13,12 +13,12 @@ from diffbuf.models.ncsnpp import ATTENTION_LEVEL, NCSNpp, NCSNppSettings
 from diffbuf.runtime.config import ModelConfig
 from diffbuf.runtime.model_file import FORMAT_VERSION, read_config
 
-Network = BCNCSNpp | NCSNpp
+Architecture = BCNCSNpp | NCSNpp
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    network: Network
+    network: Architecture
     config: ModelConfig
 
     def __post_init__(self) -> None:
@@ -78,7 +78,11 @@ class Checkpoint:
         config = read_config(metadata)
         values = json.loads(metadata["diffbuf.network"])
         kind = {"bc_ncsnpp": BCSettings, "ncsnpp": NCSNppSettings}[values.pop("name")]
-        return cls.from_weights(kind(**with_tuples(values)), weights, config)
+        return cls.from_weights(
+            kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}),
+            weights,
+            config,
+        )
 
     def metadata(self) -> dict[str, str]:
         """The settings as checkpoints and model files store them."""
@@ -88,7 +92,3 @@ class Checkpoint:
             "diffbuf.config": self.config.to_json(),
             "diffbuf.network": json.dumps({"name": name, **asdict(self.network.settings)}),
         }
-
-
-def with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}

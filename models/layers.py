@@ -132,40 +132,40 @@ class BlockConvTranspose(nn.ConvTranspose2d):
         super().__init__(inputs, outputs, taps.kernel_size)
         self.taps = taps
 
-    def pad_time(self, x: Tensor, call: Call) -> Tensor:
-        if self.taps.stride > 1:  # strided layers look back in symmetric networks too
-            return call.with_past(x, 1)
-        if not self.taps.causal:
-            return F.pad(x, (0, 0, 1, 1))
-        return call.with_past(x, self.taps.span) if self.taps.memory else x
+    @property
+    def past_frames(self) -> int:
+        """The frames of the previous call that it reads. Strided layers do so in symmetric networks too."""
+        return 1 if self.taps.stride > 1 else self.taps.span * self.taps.causal
 
-    def phase_kernels(self, weight: Tensor) -> list[Tensor]:
-        """Each phase's (outputs, inputs, frames, bins) kernel. Only the first reads the padded input."""
+    def phases(self, x: Tensor, weight: Tensor, call: Call) -> list[tuple[Tensor, Tensor]]:
+        """The input and the (outputs, inputs, frames, bins) kernel of each phase."""
         kernel, stride = weight.permute(1, 0, 3, 2).flip(3), self.taps.stride
+        if self.past_frames:
+            padded = call.with_past(x, self.past_frames)
+        else:
+            padded = x if self.taps.causal else F.pad(x, (0, 0, 1, 1))
         if stride == 1:
-            return [kernel.flip(2)]
+            return [(padded, kernel.flip(2))]
         frames = kernel.split([1] * (stride + 1), 2)
-        return [torch.cat([frames[stride], frames[0]], 2), *frames[1:stride]]
+        return [(padded, torch.cat([frames[stride], frames[0]], 2)), *((x, tap) for tap in frames[1:stride])]
+
+    def convolve(self, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+        frames, bins = self.taps.frame_spacing, self.taps.bin_spacing
+        return F.conv2d(x, kernel, bias, padding=(0, bins), dilation=(frames, bins))
 
     def forward(self, x: Tensor, call: Call, upsampler: "FrequencyUp | None" = None) -> Tensor:
         """Convolve ``x``, or what ``upsampler`` would make of it."""
-        if upsampler is not None:
-            x = torch.cat([x, torch.ones_like(x[:, :1])], 1)
-        kernels = self.phase_kernels(self.weight)
-        inputs = [self.pad_time(x, call)] + [x] * (len(kernels) - 1)
-        return interleave([self._convolve(*pair, upsampler) for pair in zip(inputs, kernels, strict=True)], 2)
-
-    def _convolve(self, x: Tensor, kernel: Tensor, upsampler: "FrequencyUp | None") -> Tensor:
-        frames, bins = self.taps.frame_spacing, self.taps.bin_spacing
         if upsampler is None:
-            return F.conv2d(x, kernel, self.bias, padding=(0, bins), dilation=(frames, bins))
-        even_kernel, odd_kernel, edge_kernel = upsampler.merged_kernels(kernel)
-        even, odd = (
-            F.conv2d(x, part, self.bias, padding=(0, 1), dilation=(frames, 1))
-            for part in (even_kernel, odd_kernel)
-        )
-        even[..., :1] += F.conv2d(x[..., :1], edge_kernel, dilation=(frames, 1))
-        return interleave([even, odd[..., 1:]], 3)
+            return interleave(
+                [self.convolve(*phase, self.bias) for phase in self.phases(x, self.weight, call)], 2
+            )
+        outputs = []
+        for source, kernel in self.phases(torch.cat([x, torch.ones_like(x[:, :1])], 1), self.weight, call):
+            *kernels, edge = upsampler.merged_kernels(kernel)
+            even, odd = (self.convolve(source, part, self.bias) for part in kernels)
+            even[..., :1] += F.conv2d(source[..., :1], edge, dilation=(self.taps.frame_spacing, 1))
+            outputs.append(interleave([even, odd[..., 1:]], 3))
+        return interleave(outputs, 2)
 
 
 def interleave(parts: list[Tensor], axis: int) -> Tensor:
@@ -193,9 +193,11 @@ class FrequencyUp(nn.ConvTranspose2d):
         super().__init__(channels, channels, (3, 1))
 
     def forward(self, x: Tensor) -> Tensor:
+        return interleave(self.even_and_odd(x), 3)
+
+    def even_and_odd(self, x: Tensor) -> list[Tensor]:
         w0, w1, w2 = self.weight.transpose(0, 1).split([1, 1, 1], 2)
-        odd = F.conv2d(F.pad(x, (0, 1)), torch.cat([w2, w0], 3), self.bias)
-        return interleave([F.conv2d(x, w1, self.bias), odd], 3)
+        return [F.conv2d(x, w1, self.bias), F.conv2d(F.pad(x, (0, 1)), torch.cat([w2, w0], 3), self.bias)]
 
     def merged_kernels(self, kernel: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Kernels on x that do this layer and then ``kernel``, for less than ``kernel`` alone costs on u.

@@ -1,6 +1,5 @@
 """Reads every kind of checkpoint, and writes our own."""
 
-import json
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from diffbuf.models.bc_ncsnpp import BCSettings
-from diffbuf.models.checkpoint import Checkpoint, with_tuples
+from diffbuf.models.checkpoint import Checkpoint
 from diffbuf.models.lightning import read_lightning
 from diffbuf.runtime.atomic import atomic_path
 from diffbuf.runtime.config import Defaults, ModelConfig
@@ -30,7 +29,7 @@ def load_checkpoint(
     """Load a network and its settings. No file can run code.
 
     Args:
-        source: ``"base"``, ``"small"``, a ``.safetensors`` checkpoint, an exported ``.onnx`` model,
+        source: A bundled model's name, a ``.safetensors`` checkpoint, an exported ``.onnx`` model,
             or a Lightning checkpoint of the paper's authors (any other extension).
         ema: Take a Lightning checkpoint's averaged weights, as the authors' evaluation does.
         use_time: False runs a predictive network without its time embedding.
@@ -75,15 +74,7 @@ def _read_model_file(path: Path) -> Checkpoint:
 
 def _read_safetensors(path: Path) -> Checkpoint:
     with safe_open(path, "pt") as file:
-        metadata = file.metadata() or {}
-        weights = file.get_tensors()
-    if "config" not in metadata:
-        return Checkpoint.from_metadata(metadata, weights)
-    # The short form holds the shape of a carried network; all else is as in the bundled models.
-    values = with_tuples(json.loads(metadata["config"]))
-    if unknown := values.keys() ^ {"channels", "strides", "head", "dim", "fourier", "decay"}:
-        raise ValueError(f"Its config is not that of a BC-NCSN++: see {', '.join(sorted(unknown))}.")
-    return Checkpoint.from_weights(BCSettings(time_dim=values.pop("dim"), **values), weights, ModelConfig())
+        return Checkpoint.from_metadata(file.metadata() or {}, file.get_tensors())
 
 
 def _override(config: ModelConfig, given: dict[str, float]) -> ModelConfig:

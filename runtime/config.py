@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from numbers import Integral, Real
 from typing import Literal, Self, get_args
 
 import numpy as np
@@ -12,20 +13,35 @@ from diffbuf.runtime.sde import BBED, OUVE, SDES
 
 Step = Literal["dp", "dsm", "predictive"]
 
+_MODEL_RATES = 4_000, 96_000
+_LARGEST_FFT = 8192
+_MOST_OVERLAP = 32
+_LONGEST_BLOCK = 1024
+
 
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
+def _check_number(name: str, value: float, low: float, high: float, whole: bool = False) -> None:
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (is_number and low <= value <= high):
+        kind = "a whole number" if whole else "a number"
+        raise ValueError(f"{name} must be {kind} from {low:g} to {high:g}, not {value!r}.")
+
+
 def _check_front_end(front_end: FrontEnd) -> None:
     check_choice("window", front_end.window, get_args(Window))
     check_choice("compression", front_end.compression, get_args(Compression))
     check_choice("level", front_end.level, get_args(LevelMode))
-    if not 0 < front_end.hop < front_end.n_fft:
-        raise ValueError(f"The hop ({front_end.hop}) must be positive and below n_fft ({front_end.n_fft}).")
-    if not (front_end.exponent > 0 and front_end.factor > 0):
-        raise ValueError("The compression's exponent and factor must be positive.")
+    _check_number("The model's sample rate", front_end.sample_rate, *_MODEL_RATES, whole=True)
+    _check_number("n_fft", front_end.n_fft, 16, _LARGEST_FFT, whole=True)
+    _check_number(
+        "The hop", front_end.hop, front_end.n_fft // _MOST_OVERLAP or 1, front_end.n_fft * 7 // 8, whole=True
+    )
+    _check_number("The compression's exponent", front_end.exponent, 0.05, 4)
+    _check_number("The compression's factor", front_end.factor, 1e-4, 1e4)
 
 
 @dataclass(frozen=True)
@@ -35,6 +51,7 @@ class Defaults:
     frames_per_step: int = 4
     lookahead_frames: int = 2
     noise_scale: float = 0.0
+    max_attenuation_db: float | None = None
 
     @classmethod
     def of_paper(cls, step: Step, buffer_frames: int) -> Self:
@@ -43,7 +60,7 @@ class Defaults:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """Front end, SDE and buffer of a model. The default values are those of the bundled models."""
+    """Front end, SDE and buffer of a model. The default values are those of ``base``, without its limit."""
 
     front_end: FrontEnd = field(default_factory=FrontEnd)
     sde: BBED | OUVE = field(default_factory=BBED)
@@ -63,15 +80,28 @@ class ModelConfig:
     def __post_init__(self) -> None:
         _check_front_end(self.front_end)
         check_choice("step", self.step, get_args(Step))
-        if self.buffer_frames < 2 or not (self.carried or self.buffer_frames < self.call_frames):
+        _check_number("buffer_frames (B)", self.buffer_frames, 2, _LONGEST_BLOCK, whole=True)
+        _check_number("window_frames (K)", self.call_frames, 2, _LONGEST_BLOCK, whole=True)
+        for name in ("t_min", "t_max", "history_time"):
+            _check_number(name, getattr(self, name), 0, 10)
+        if not (self.carried or self.buffer_frames < self.call_frames):
             raise ValueError(
-                "The buffer must hold at least 2 frames, and fewer than the window: "
+                "The buffer must hold fewer frames than the window: "
                 f"B is {self.buffer_frames} and K is {self.window_frames}."
             )
         if not 0 < self.t_min < self.t_max:
             raise ValueError(f"Diffusion times need 0 < t_min < t_max, not {self.t_min} and {self.t_max}.")
         if isinstance(self.sde, BBED) and self.t_max >= 1:
             raise ValueError(f"BBED is undefined from t = 1 on, so t_max (T) cannot be {self.t_max}.")
+        defaults = self.defaults
+        _check_number("The default frames_per_step", defaults.frames_per_step, 1, _LONGEST_BLOCK, whole=True)
+        _check_number(
+            "The default lookahead_frames", defaults.lookahead_frames, 0, _LONGEST_BLOCK, whole=True
+        )
+        _check_number("The default noise_scale", defaults.noise_scale, 0, 100)
+        _check_number("The default max_attenuation_db", defaults.max_attenuation_db or 0, 0, 1000)
+        for name, value in asdict(self.sde).items():
+            _check_number(f"The SDE's {name}", value, 1e-6, 1e3)
 
     @property
     def carried(self) -> bool:

@@ -4,7 +4,7 @@ import math
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from diffbuf.runtime.model_file import BUNDLED, ModelFile
 from diffbuf.runtime.settings import Controls, Settings, choose_step
 from diffbuf.runtime.stream import Stream, process_together
 
+LIVE_MODEL_UP_TO_MS = 80
 _MAX_DEFAULT_THREADS = 4
 _SOUND_SETTINGS = (
     "frames_per_step",
@@ -26,6 +27,7 @@ _SOUND_SETTINGS = (
     "max_attenuation_db",
     "mix",
     "precision",
+    "link_channels",
 )
 
 
@@ -33,7 +35,8 @@ class Enhancer(Controls):
     """Removes noise from speech. Its streams share the loaded model, and may run on different threads.
 
     Args:
-        model: ``"base"``, ``"small"``, or the path of an exported ``.onnx`` file.
+        model: ``"base"``, ``"small"``, ``"live"``, or the path of an exported ``.onnx`` file. The default is
+            ``"live"`` for a ``latency_ms`` of up to 80, and otherwise ``"base"``.
         device: ``"cpu"``, ``"cuda"``, ``"cuda:N"``, or ``"auto"`` for CUDA where it works.
         frames_per_step: The frames that enter per network call. More is cheaper and later.
         lookahead_frames: The later frames that the network sees before it emits one.
@@ -41,9 +44,12 @@ class Enhancer(Controls):
         seed: Each stream's noise starts from it.
         threads: CPU threads of a call. One by default; up to four offline and for window models.
         latency_ms: Chooses ``frames_per_step`` and ``lookahead_frames`` within this algorithmic latency.
-        max_attenuation_db: Lowers noise by at most this much.
+        max_attenuation_db: Lowers noise by at most this much. None is no limit, and ``"auto"`` the
+            model's own, which is 40 for the bundled ones.
         mix: The share of the cleaned signal. The rest is the input.
-        precision: ``"fp32"`` is exact. ``"fp16"`` on CUDA and ``"int8"`` on the CPU are faster.
+        precision: ``"fp32"`` is exact. ``"fp16"`` on CUDA and ``"int8"`` on the CPU are faster. ``"auto"`` is
+            int8 for a bundled model on an x86 processor with AVX2, and otherwise fp32.
+        link_channels: Keeps a voice that several channels share at its place between them.
         offline: Choose omitted settings for speed, regardless of latency. Use it for recordings.
 
     An omitted ``frames_per_step``, ``lookahead_frames`` or ``noise_scale`` comes from the model file.
@@ -55,7 +61,7 @@ class Enhancer(Controls):
 
     def __init__(
         self,
-        model: str | os.PathLike[str] = "base",
+        model: str | os.PathLike[str] | None = None,
         device: str = "auto",
         frames_per_step: int | None = None,
         lookahead_frames: int | None = None,
@@ -64,27 +70,33 @@ class Enhancer(Controls):
         threads: int | None = None,
         *,
         latency_ms: float | None = None,
-        max_attenuation_db: float | None = None,
+        max_attenuation_db: float | Literal["auto"] | None = "auto",
         mix: float = 1.0,
-        precision: str = "fp32",
+        precision: str = "auto",
+        link_channels: bool = True,
         offline: bool = False,
     ) -> None:
+        if model is None:
+            model = "live" if latency_ms is not None and latency_ms <= LIVE_MODEL_UP_TO_MS else "base"
         self._file = file = ModelFile(model)
-        self._device_asked, self._precision = device, precision
+        self._device_asked = device
         self.model_name, self.config = os.fspath(model), file.config
         step, lookahead = choose_step(self.config, frames_per_step, lookahead_frames, latency_ms, offline)
-        self._settings = Settings(self.config, step, lookahead, max_attenuation_db, mix)
+        if max_attenuation_db == "auto":
+            max_attenuation_db = self.config.defaults.max_attenuation_db
+        self._settings = Settings(self.config, step, lookahead, max_attenuation_db, mix, seed, link_channels)
         if noise_scale is None:
             noise_scale = self.config.defaults.noise_scale
         if not 0 <= noise_scale < math.inf:
             raise ValueError(f"noise_scale must be 0 or more, not {noise_scale}.")
         if threads is None:
             threads = min(cores(), _MAX_DEFAULT_THREADS) if offline or not self.config.carried else 1
-        if operator.index(threads) < 1 or operator.index(seed) < 0:
-            raise ValueError(f"threads must be 1 or more and seed 0 or more, not {threads} and {seed}.")
-        self._noise_scale, self._seed, self._threads = noise_scale, seed, threads
+        if operator.index(threads) < 1:
+            raise ValueError(f"threads must be 1 or more, not {threads}.")
+        self._noise_scale, self._threads = noise_scale, threads
         self._step = ReverseStep(self.config, step, noise_scale)
-        self._network = open_network(file, step, device, threads, precision)
+        prefer_int8 = model in BUNDLED and not noise_scale  # their calibration saw no sampling noise
+        self._network = open_network(file, step, device, threads, precision, prefer_int8)
 
     @property
     def device(self) -> str:
@@ -94,10 +106,6 @@ class Enhancer(Controls):
     @property
     def noise_scale(self) -> float:
         return self._noise_scale
-
-    @property
-    def seed(self) -> int:
-        return self._seed
 
     @property
     def threads(self) -> int:
@@ -115,7 +123,8 @@ class Enhancer(Controls):
 
     @property
     def precision(self) -> str:
-        return self._precision
+        """The arithmetic in use: ``"fp32"``, ``"fp16"`` or ``"int8"``."""
+        return self._network.precision
 
     def fingerprint(self) -> dict[str, Any]:
         """All that decides how the output sounds, as JSON values: the model's hash and the settings."""
@@ -142,20 +151,23 @@ class Enhancer(Controls):
 
     def describe(self) -> str:
         return (
-            f"{self.model_name} on {self.device}, {self.latency_ms:.0f} ms latency "
+            f"{self.model_name} on {self.device} in {self.precision}, {self.latency_ms:.0f} ms latency "
             f"(frames_per_step={self.frames_per_step}, lookahead_frames={self.lookahead_frames})"
         )
 
     def __repr__(self) -> str:
         return f"<Enhancer {self.describe()}>"
 
-    def stream(self, sample_rate: float, channels: int = 1, peak: float | None = None) -> Stream:
+    def stream(
+        self, sample_rate: float, channels: int = 1, peak: float | None = None, *, channels_last: bool = False
+    ) -> Stream:
         """Start a stream, at any rate from 4 to 384 kHz and with up to 32 channels.
 
         ``peak`` is the whole signal's largest magnitude, if it is known. Only models with ``needs_peak``
-        use it, and without it they take the peak so far.
+        use it, and without it they take the peak so far. With ``channels_last``, blocks are
+        (frames, channels), as sounddevice's are.
         """
-        return Stream(self._network, self._step, self._settings, self._seed, sample_rate, channels, peak)
+        return Stream(self._network, self._step, self._settings, sample_rate, channels, peak, channels_last)
 
     def process_many(self, streams: Sequence[Stream], blocks: Sequence[Audio]) -> list[Floats]:
         """Give each stream its next block, sharing network calls among them.

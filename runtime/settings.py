@@ -8,6 +8,12 @@ from diffbuf.runtime.config import ModelConfig
 
 # For carried models: the best quality for its cost at each latency.
 _EVERYDAY = ((1, 0), (1, 1), (2, 1), (2, 2), (4, 2), (4, 4), (8, 4))
+_EVERYDAY_SHORT = (
+    (1, 0),
+    (2, 0),
+    (2, 1),
+    (2, 2),
+)  # a buffer of 4 frames is for calls, where cost counts more
 
 
 def latency_ms(config: ModelConfig, frames_per_step: int, lookahead_frames: int) -> float:
@@ -27,7 +33,11 @@ def latency_choices(config: ModelConfig) -> list[tuple[int, int]]:
     if config.step == "dsm":
         return [(1, size - 1)]
     if config.carried:
-        return [(m, d) for m, d in _EVERYDAY if size % m == 0 and m + d <= size]
+        return [
+            (m, d)
+            for m, d in (_EVERYDAY_SHORT if size == 4 else _EVERYDAY)
+            if size % m == 0 and m + d <= size
+        ]
     return [(1, d) for d in range(size)]
 
 
@@ -49,7 +59,7 @@ def check_lookahead(config: ModelConfig, frames_per_step: int, lookahead_frames:
 def choose_step(
     config: ModelConfig, m: int | None, d: int | None, limit_ms: float | None, offline: bool
 ) -> tuple[int, int]:
-    """Fill in what the caller left out."""
+    """The frames per step (m) and the look-ahead (d), with what the caller left out filled in."""
     size, steps = config.buffer_frames, step_choices(config)
     if limit_ms is not None:
         if (m, d) != (None, None):
@@ -78,13 +88,19 @@ def choose_step(
 
 @dataclass(frozen=True)
 class Settings:
+    """The settings of a stream, checked. A change makes a new object, so any thread may swap it in."""
+
     config: ModelConfig
     frames_per_step: int
     lookahead_frames: int
     max_attenuation_db: float | None
     mix: float
+    seed: int
+    link_channels: bool
 
     def __post_init__(self) -> None:
+        if operator.index(self.seed) < 0:
+            raise ValueError(f"seed must be 0 or more, not {self.seed}.")
         check_lookahead(self.config, self.frames_per_step, self.lookahead_frames)
         if not 0 <= self.mix <= 1:
             raise ValueError(f"mix must be from 0 (the input) to 1 (all cleaned), not {self.mix}.")
@@ -95,6 +111,7 @@ class Settings:
 
     @property
     def dry_share(self) -> float:
+        """The share of the input in the output."""
         limit = math.inf if self.max_attenuation_db is None else self.max_attenuation_db
         return 1 - self.mix * (1 - math.pow(10, -limit / 20))
 
@@ -138,6 +155,15 @@ class Controls:
     @mix.setter
     def mix(self, share: float) -> None:
         self._settings = replace(self._settings, mix=share)
+
+    @property
+    def seed(self) -> int:
+        return self._settings.seed
+
+    @property
+    def link_channels(self) -> bool:
+        """Whether a voice that several channels share is kept at its place between them."""
+        return self._settings.link_channels
 
     @property
     def latency_ms(self) -> float:

@@ -13,6 +13,7 @@ from scipy.signal import resample_poly
 from diffbuf.runtime.config import ModelConfig
 
 REPOSITORY = Path(__file__).resolve().parents[1]
+STORED = REPOSITORY / "tests" / "stored"
 
 
 def snr_db(reference, estimate):

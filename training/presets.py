@@ -60,7 +60,7 @@ LIVE = Recipe(1.6e-4, 800, batch_size=16, one_call_share=0.2)
 
 
 def _carried(channels: tuple[int, ...], recipe: Recipe) -> Preset:
-    return Preset(BCSettings(channels), ModelConfig(), recipe)
+    return Preset(BCSettings(channels), ModelConfig(defaults=Defaults(max_attenuation_db=40.0)), recipe)
 
 
 def _paper(step: Step) -> Preset:

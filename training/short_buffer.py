@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from diffbuf.models import BCSettings, Checkpoint
-from diffbuf.runtime.config import Defaults
 
 _LAST_PHASE = slice(1, 2)
 """The tap with which a transposed convolution of stride 2 makes the later of its two frames."""
@@ -31,5 +30,5 @@ def with_short_buffer(long: Checkpoint) -> Checkpoint:
         for conv in ("Conv_1", "Conv_2"):
             name = f"up_layers.{(level + 1) * settings.blocks_per_level - 1}.{conv}.weight"
             weights[name] = weights[name][..., _LAST_PHASE]
-    defaults = Defaults(frames_per_step=2, lookahead_frames=1)
+    defaults = replace(config.defaults, frames_per_step=2, lookahead_frames=1)
     return Checkpoint.from_weights(settings, weights, replace(config, buffer_frames=4, defaults=defaults))

@@ -1,108 +1,75 @@
-"""Chooses between CUDA and the CPU, and explains why CUDA does not work."""
+"""Chooses the device and the precision, and loads the network there."""
 
-import contextlib
-import ctypes
 import functools
-import io
 import re
-import sys
 import warnings
 
 import numpy as np
-import onnxruntime as ort
-from onnx import TensorProto, helper
 
-from diffbuf.runtime.backends import cuda
+from diffbuf.runtime.backends import cuda_setup
 from diffbuf.runtime.backends.cpu import CpuNetwork
+from diffbuf.runtime.backends.cuda import CudaNetwork
+from diffbuf.runtime.backends.cuda_thread import CudaError
 from diffbuf.runtime.backends.network import Network
 from diffbuf.runtime.config import check_choice
 from diffbuf.runtime.model_file import ModelFile
 
-_INSTALL = "pip install 'onnxruntime-gpu[cuda,cudnn]'"
-_REINSTALL = f"pip uninstall -y onnxruntime onnxruntime-gpu && {_INSTALL}"
+_TOLERANCES = {"fp32": 1e-3, "fp16": 3e-2}
 
 
 def open_network(
-    model: ModelFile, frames_per_step: int, device: str, threads: int, precision: str
+    file: ModelFile, frames_per_step: int, device: str, threads: int, precision: str, prefer_int8: bool
 ) -> Network:
-    """Load the network on ``device``, ready for its first call."""
-    check_choice("precision", precision, ("fp32", "fp16", "int8"))
+    """Load the network. ``precision="auto"`` is int8 if that is preferred and faster, and otherwise fp32."""
+    check_choice("precision", precision, ("auto", "fp32", "fp16", "int8"))
     if not (match := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", str(device))):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
-    index, half = int(match[1] or 0), precision == "fp16"
-    required = device.startswith("cuda") or half
-    if required and (device == "cpu" or precision == "int8"):
+    index, required = int(match[1] or 0), device.startswith("cuda") or precision == "fp16"
+    on_cpu = device == "cpu" or precision == "int8"
+    if required and on_cpu:
         raise ValueError(
             f"precision={precision!r} cannot run on {device}: fp16 is for CUDA, int8 for the CPU."
         )
-    on_cpu = CpuNetwork(model, frames_per_step, threads)
-    if precision == "int8":
-        from diffbuf.runtime.backends.int8 import Int8Network  # ONNX Runtime's quantiser is slow to import
-
-        on_cpu, device = Int8Network(model, frames_per_step, threads), "cpu"
-    if required and (problem := cuda_problem(index)):
-        raise RuntimeError(f"CUDA is not available. {problem} Or use device='cpu'.")
-    if device != "cpu" and not cuda_problem(index):
+    if not on_cpu and (problem := cuda_setup.cuda_problem(index)):
+        if required:
+            raise RuntimeError(f"CUDA is not available. {problem.advice} Or use device='cpu'.")
+        if problem.is_broken:
+            _warn_once(f"CUDA is not available, so the CPU is used. {problem.advice}")
+    elif not on_cpu:
         try:
-            on_cuda = cuda.CudaNetwork(model, frames_per_step, index, half)
-            _check_agreement(on_cuda, on_cpu, model, tolerance=3e-2 if half else 1e-3)
-            return on_cuda
-        except Exception as error:  # ONNX Runtime's errors share no other base class
+            network = CudaNetwork(file, frames_per_step, index, "fp16" if precision == "fp16" else "fp32")
+            _check_agreement(network, CpuNetwork(file, frames_per_step, threads), file, frames_per_step)
+            return network
+        except CudaError as error:
             if required:
                 raise RuntimeError(f"The model does not run on CUDA: {error} Use device='cpu'.") from error
             warnings.warn(f"The model does not run on CUDA, so the CPU is used: {error}", stacklevel=3)
-    on_cpu.warm_up(1)
-    return on_cpu
+    if precision == "auto":
+        precision = "int8" if prefer_int8 and int8_is_faster() else "fp32"
+    return CpuNetwork(file, frames_per_step, threads, precision)
 
 
-def _check_agreement(network: Network, reference: Network, model: ModelFile, tolerance: float) -> None:
-    """Capture the graph, and check that its replays and the state on the device are right."""
-    shape = (2, 1, 2, model.config.call_frames, model.config.front_end.bins)
-    rng, past, expected_past = np.random.default_rng(0), [None], [None]
-    for _ in range(3):
-        x, y = 0.1 * rng.standard_normal(shape, np.float32)
-        actual, past = network.run(x, y, past)
-        expected, expected_past = reference.run(x, y, expected_past)
-        if not np.linalg.norm(actual - expected) <= tolerance * np.linalg.norm(expected):
-            raise RuntimeError("Its output differs from the CPU's.")
+def int8_is_faster() -> bool:
+    """Whether this is an x86 processor with AVX2. On others the gain has not been measured."""
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    return not {"AVX2", "X86_V3"}.isdisjoint([*extensions.get("baseline", ()), *extensions.get("found", ())])
 
 
 @functools.cache
-def cuda_problem(index: int = 0) -> str | None:
-    """Why this GPU cannot be used and what to do about it, or None if it can."""
-    if cuda.PROVIDER not in ort.get_available_providers():
-        return double_install() or f"This ONNX Runtime has no CUDA provider. On x86-64, run: {_REINSTALL}."
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return f"No NVIDIA driver was found. Install one for CUDA 13, then the libraries: {_INSTALL}."
-    a, b = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "ab")
-    graph = helper.make_graph([helper.make_node("Relu", ["a"], ["b"])], "probe", [a], [b])
-    probe = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-    ort.set_default_logger_severity(4)  # a failure is our answer here, not something to print
-    try:
-        with contextlib.redirect_stdout(io.StringIO()):
-            ort.preload_dlls()
-            cuda.worker.submit(cuda.open_session, probe.SerializeToString(), index).result()
-    except Exception as error:
-        return (
-            f"ONNX Runtime cannot start on GPU {index} ({str(error).strip().splitlines()[0]}). It needs a "
-            f"driver for CUDA 13 and the libraries: {_INSTALL}."
+def _warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=4)
+
+
+def _check_agreement(network: Network, reference: Network, file: ModelFile, frames_per_step: int) -> None:
+    """Check the replays of each of the network's graphs, and the state that passes between them."""
+    config, rng = file.config, np.random.default_rng(0)
+    long = network.plan(2**20, 2**20)[1] if frames_per_step == config.call_frames else 1
+    state, expected_state = network.start(1), reference.start(1)
+    for blocks in (1, long, 1):
+        x, y = 0.1 * rng.standard_normal(
+            (2, 2, blocks * config.call_frames, config.front_end.bins), np.float32
         )
-    finally:
-        ort.set_default_logger_severity(2)
-    return None
-
-
-def describe_providers() -> str:
-    return f"ONNX Runtime {ort.__version__}, built with: {', '.join(ort.get_available_providers())}"
-
-
-def double_install() -> str | None:
-    """Advice if two builds of ONNX Runtime are installed, which overwrite each other's files."""
-    from importlib import metadata
-
-    builds = [name for name in ("onnxruntime", "onnxruntime-gpu") if any(metadata.distributions(name=name))]
-    if len(builds) < 2:
-        return None
-    return f"onnxruntime and onnxruntime-gpu are both installed and overwrite each other. Run: {_REINSTALL}."
+        ((actual, state),) = network.run([x], [y], [state])
+        ((expected, expected_state),) = reference.run([x], [y], [expected_state], calls=blocks)
+        if not np.linalg.norm(actual - expected) <= _TOLERANCES[network.precision] * np.linalg.norm(expected):
+            raise CudaError("Its output differs from the CPU's.")

@@ -1,73 +1,130 @@
-"""The network on the CPU with 8-bit convolutions, calibrated when it is loaded."""
+"""Rewrites a graph's convolutions to 8 bits, for the CPU, given the range of each tensor's channels."""
 
-import math
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
-from types import SimpleNamespace
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime as ort
-from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
-from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
-from diffbuf.runtime.backends.cpu import CpuNetwork
-from diffbuf.runtime.backends.network import session_options
-from diffbuf.runtime.backends.pinning import pinned
+from diffbuf.runtime.backends.graph import Graph, TensorType, attributes_of
 from diffbuf.runtime.dsp.arrays import Floats
-from diffbuf.runtime.dsp.level import LEVEL_TARGET
-from diffbuf.runtime.dsp.stft import compress
-from diffbuf.runtime.model_file import NEXT_PREFIX, ModelFile
 
-_MIN_CHANNELS = 32  # on narrower layers, converting costs more than 8 bits save
-_CALIBRATION_BLOCKS = 24
-
-
-class Int8Network(CpuNetwork):
-    long_call_after = math.inf  # a second graph would round differently
-    _can_be_cut = False  # the quantiser reorders the nodes
-
-    def _graph(self, blocks: int) -> onnx.ModelProto:
-        if self._model.config.front_end.level != "tracker":
-            raise ValueError("precision='int8' needs a model with a level tracker, such as the bundled ones.")
-        return _quantise(self._model, pinned(self._model, self._frames_per_step, blocks))
+_CHANNELS_LAST, _CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
+_MIDDLE = 128
+_LARGEST_WEIGHT = 63  # processors without VNNI overflow on full 8-bit weights
+_FEWEST_CHANNELS = 16
 
 
-def _quantise(model: ModelFile, graph: onnx.ModelProto) -> onnx.ModelProto:
-    widths = {tensor.name: tensor.dims[1] for tensor in graph.graph.initializer if len(tensor.dims) == 4}
-    convolutions = [node for node in graph.graph.node if node.op_type == "Conv"]
-    calls = iter(list(_calibration_calls(model, graph)))  # now, since the quantiser alters the graph
-    add_pre_process_metadata(graph)  # folding was that step, and the quantiser complains unless told so
-    with tempfile.TemporaryDirectory() as folder:
-        quantize_static(
-            graph,
-            path := Path(folder) / "int8.onnx",
-            SimpleNamespace(get_next=lambda: next(calls, None)),
-            QuantFormat.QOperator,
-            op_types_to_quantize=["Conv"],
-            nodes_to_exclude=[node.name for node in convolutions if widths[node.input[1]] < _MIN_CHANNELS],
-            per_channel=True,
-            reduce_range=True,  # processors without VNNI overflow on full 8-bit weights
-            activation_type=QuantType.QUInt8,
+class _Quantised(NamedTuple):
+    """A uint8 tensor, channels last, that stands for (value - zero) * scale, with a scale a channel."""
+
+    name: str
+    scales: Floats
+    zero: int
+
+
+def quantise(graph: Graph, range_of: Callable[[str], Floats]) -> None:
+    """Change ``graph``. ``range_of`` gives the lowest and highest value of a tensor, as (2, channels).
+
+    The first and last convolutions are narrow, and stay in float32 with the norms and the head.
+    """
+    quantiser = _Quantiser(graph, range_of)
+    for node in list(graph.nodes):
+        if quantiser.is_wide_convolution(node):
+            out = quantiser.convolution(node)
+            ordered = graph.add("Transpose", [out.name], f"{out.name}/first", perm=_CHANNELS_FIRST)
+            graph.types[ordered] = graph.types[node.output[0]]._replace(dtype=np.dtype(np.uint8))
+            graph.add("DequantizeLinear", [ordered, *_parameters(out)], node.output[0])  # replaces the node
+    graph.tidy()
+
+
+def _parameters(tensor: _Quantised) -> list[np.ndarray]:
+    return [tensor.scales, np.full(len(tensor.scales), tensor.zero, np.uint8)]
+
+
+class _Quantiser:
+    """Makes the 8-bit twin of a tensor, as far upstream as its values are merely moved."""
+
+    def __init__(self, graph: Graph, range_of: Callable[[str], Floats]) -> None:
+        self._graph, self._range_of, self._makers = graph, range_of, graph.makers()
+        self._twins: dict[tuple[str, int | None], _Quantised] = {}
+
+    def is_wide_convolution(self, node: onnx.NodeProto) -> bool:
+        kernel = self._graph.constants.get(node.input[1]) if node.op_type == "Conv" else None
+        dense = kernel is not None and attributes_of(node).get("group", 1) == 1
+        return kernel is not None and dense and kernel.ndim == 4 and min(kernel.shape[:2]) >= _FEWEST_CHANNELS
+
+    def convolution(self, node: onnx.NodeProto) -> _Quantised:
+        if (key := (node.output[0], _MIDDLE)) in self._twins:
+            return self._twins[key]
+        constants, source = self._graph.constants, self._twin(node.input[0], None)
+        out = self._twins[key] = self._calibrated(node.output[0], _MIDDLE)
+        # The operator has one scale for its input and one for its output, so the kernel takes the rest.
+        kernel = constants[node.input[1]] * source.scales[:, None, None]
+        steps = np.maximum(np.abs(kernel).max((1, 2, 3)), 1e-20) / _LARGEST_WEIGHT
+        kernel *= 1 / steps[:, None, None, None]
+        one = np.ones((), np.float32)
+        inputs: list[Any] = [
+            source.name,
+            one,
+            np.array(source.zero, np.uint8),
+            np.rint(kernel, kernel).astype(np.int8),
+        ]
+        inputs += [steps / out.scales, np.zeros((), np.int8), one, np.array(out.zero, np.uint8)]
+        if len(node.input) > 2:
+            inputs.append(np.rint(constants[node.input[2]] / steps).clip(-(2**30), 2**30).astype(np.int32))
+        self._graph.add(
+            "QLinearConv", inputs, out.name, domain="com.microsoft", channels_last=1, **attributes_of(node)
         )
-        return onnx.load(path)
+        return out
 
+    def _twin(self, name: str, zero: int | None) -> _Quantised:
+        """``zero=None`` leaves the zero point to the tensor's range."""
+        if (name, zero) not in self._twins:
+            node = self._makers.get(name)
+            if node and self.is_wide_convolution(node):
+                return self.convolution(node)
+            self._twins[name, zero] = (node and self._moved(node, zero)) or self._converted(name, zero)
+        return self._twins[name, zero]
 
-def _calibration_calls(model: ModelFile, graph: onnx.ModelProto) -> Iterator[dict[str, Floats]]:
-    """Inputs that span the range of speech and noise. The level tracker keeps real input inside it."""
-    session = ort.InferenceSession(graph.SerializeToString(), session_options(), ["CPUExecutionProvider"])
-    rng, config = np.random.default_rng(0), model.config
-    frames, bins = config.call_frames, np.arange(config.front_end.bins)
-    empty = {name: np.zeros((1, *shape), np.float32) for name, shape in model.state_shapes.items()}
-    for block in range(_CALIBRATION_BLOCKS):
-        if block % 4 == 0:
-            state = empty
-        harmonics = np.cos(np.pi * bins / rng.uniform(3, 9)) ** 8 / (1 + bins / 12) ** rng.uniform(0, 3)
-        syllable = np.sin(np.arange(frames) / 3 + rng.uniform(0, 7)).clip(0)[:, None] ** 2
-        size = harmonics * syllable + 10 ** rng.uniform(-3, 0) / (1 + bins) ** rng.uniform(0, 1.5)
-        size *= LEVEL_TARGET / np.sqrt(np.square(size).mean(1).max()) * (1, 0.3, 1, 0.03)[block % 4]
-        spectra = compress(size * np.exp(2j * np.pi * rng.random(size.shape)), config.front_end)
-        y = np.array([[spectra.real, spectra.imag]], np.float32)
-        yield (inputs := {"x": y, "y": y, **state})
-        state = dict(zip(empty, session.run([NEXT_PREFIX + name for name in empty], inputs), strict=True))
+    def _converted(self, name: str, zero: int | None) -> _Quantised:
+        graph, twin = self._graph, self._calibrated(name, zero)
+        narrow = graph.add("QuantizeLinear", [name, *_parameters(twin)], f"{twin.name}/first")
+        graph.add("Transpose", [narrow], twin.name, perm=_CHANNELS_LAST)
+        return twin
+
+    def _moved(self, node: onnx.NodeProto, zero: int | None) -> _Quantised | None:
+        """The twin of a node that pads the bins, joins channels or puts the past before its input."""
+        graph, attributes = self._graph, attributes_of(node)
+        name = self._new_name(node.output[0], zero)
+        if node.op_type == "Pad" and attributes.get("mode", b"constant") != b"constant":
+            source, pads = self._twin(node.input[0], zero), graph.constants[node.input[1]].reshape(2, 4)
+            graph.add("Pad", [source.name, pads[:, _CHANNELS_LAST].ravel()], name, **attributes)
+            return source._replace(name=name)
+        if node.op_type == "Concat" and attributes["axis"] == 1:
+            parts = [self._twin(part, _MIDDLE) for part in node.input]
+            graph.add("Concat", [part.name for part in parts], name, axis=3)
+            return _Quantised(name, np.concatenate([part.scales for part in parts]), _MIDDLE)
+        if node.op_type == "Concat" and node.input[0] in graph.state:
+            source, past = self._twin(node.input[1], zero), self._new_name(node.input[0], zero)
+            graph.add("Concat", [past, source.name], name, axis=1)
+            bounds = np.array([[-(graph.types[past].shape[1] or 0)], [2**31], [1]])
+            graph.state[past] = graph.add("Slice", [name, *bounds], f"{past}/next")
+            graph.types[graph.state[past]], graph.start_values[past] = graph.types[past], source.zero
+            return source._replace(name=name)
+        return None
+
+    def _calibrated(self, name: str, zero: int | None) -> _Quantised:
+        low, high = self._range_of(name)
+        below, above = np.maximum(-low, 1e-6), np.maximum(high, 1e-6)
+        twin = self._new_name(name, zero)
+        if zero is None:
+            zero = int(np.clip(np.ceil(255 * np.median(below / (below + above))), 1, 254))
+        return _Quantised(twin, np.maximum(below / zero, above / (255 - zero)), zero)
+
+    def _new_name(self, name: str, zero: int | None) -> str:
+        shape, twin = self._graph.types[name].shape, f"{name}/int8/{zero}"
+        self._graph.types[twin] = TensorType(
+            np.dtype(np.uint8), tuple(shape[axis] for axis in _CHANNELS_LAST)
+        )
+        return twin

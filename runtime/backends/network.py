@@ -1,20 +1,28 @@
-"""What the buffer needs from a loaded network, and what the devices share in loading one."""
+"""The protocol through which the buffer calls a loaded network, whatever the device."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import onnxruntime as ort
 
 from diffbuf.runtime.dsp.arrays import Floats
 
-Past = Any
-"""One row's carried state, opaque and never changed in place, so it may be shared. None is empty."""
+
+class State:
+    """What a network carries from one block of a signal to the next: past frames and running sums.
+
+    Each backend has its own subclass. A state is never changed, so signals may share one.
+    """
 
 
 class Network(Protocol):
+    """A network that is loaded for one schedule. Any thread may use it."""
+
     device: str
-    max_batch: int
-    """The most blocks, over all rows, that one call should hold."""
+    precision: str
+
+    def start(self, channels: int) -> State:
+        """The state before a stream's first block. All that would make a later call slow happens here."""
 
     def plan(self, waiting: int, done: int) -> tuple[int, int]:
         """The calls to ask for at once, and the blocks of each, if no estimate is fed back between blocks.
@@ -22,11 +30,10 @@ class Network(Protocol):
         ``waiting`` blocks of a signal are ready, and ``done`` have been computed.
         """
 
-    def run(self, x: Floats, y: Floats, pasts: Sequence[Past], calls: int = 1) -> tuple[Floats, list[Past]]:
-        """Compute (batch, 2, frames, bins), with one past for each row. Safe on any thread."""
-
-    def warm_up(self, batch: int) -> None:
-        """Do now whatever would make the first call of this many rows slow."""
+    def run(
+        self, x: Sequence[Floats], y: Sequence[Floats], states: Sequence[State], calls: int = 1
+    ) -> list[tuple[Floats, State]]:
+        """The output and the next state of each signal. Inputs and outputs are (2, frames, bins)."""
 
 
 def session_options(threads: int = 1) -> ort.SessionOptions:

@@ -8,6 +8,6 @@ Audio = NDArray[np.floating]
 Floats = NDArray[np.float32]
 """Samples, gains or features in the working precision. Several channels are (channels, frames)."""
 Spectra = NDArray[np.complex64]
-"""Short-time spectra, (frames, bins)."""
+"""Short-time spectra, (frames, bins) or (channels, frames, bins)."""
 Times = NDArray[np.float64]
 """Diffusion times, or a value for each."""

@@ -16,25 +16,32 @@ RECENT_HEADROOM = 10.0
 
 
 class Level(Protocol):
+    """The level of one channel, frame by frame."""
+
     def __call__(self, frames: Floats, spectra: Spectra) -> Floats:
         """What to divide each frame by, and to multiply its result with. Zero mutes the frame."""
 
 
 class TrackedLevel:
-    """Follows the loudest frame with a slow release."""
+    """A level that follows the loudest frame, with a slow release."""
 
     def __init__(self) -> None:
         self._held = 0.0
         self._recent: deque[float] = deque(maxlen=RECENT_FRAMES)
 
     def __call__(self, frames: Floats, spectra: Spectra) -> Floats:
+        powers = np.vecdot(spectra, spectra).real / spectra.shape[1]
+        levels: Floats = self.of_power(powers) * (powers > 0)
+        return levels
+
+    def of_power(self, powers: Floats) -> Floats:
+        """The levels of the next frames, given the mean power of their bins."""
         levels = []
-        for rms in np.sqrt(np.vecdot(spectra, spectra).real / spectra.shape[1]).tolist():
+        for rms in np.sqrt(powers).tolist():
             self._recent.append(max(rms, LEVEL_FLOOR))
             self._held = max(self._recent[-1], LEVEL_RELEASE * self._held)
             # The cap keeps one bang from pushing the next seconds of speech below the trained range.
-            level = min(self._held, RECENT_HEADROOM * max(self._recent))
-            levels.append(level / LEVEL_TARGET if rms else 0.0)
+            levels.append(min(self._held, RECENT_HEADROOM * max(self._recent)) / LEVEL_TARGET)
         return np.array(levels, np.float32)
 
 
@@ -51,6 +58,8 @@ class PeakSoFar:
 
 
 class FixedLevel:
+    """A level that is known in advance."""
+
     def __init__(self, level: float) -> None:
         self._level = level
 

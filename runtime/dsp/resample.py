@@ -2,69 +2,76 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from fractions import Fraction
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from diffbuf.runtime.dsp.arrays import Floats
 from diffbuf.runtime.dsp.sinc import sinc_table
-from diffbuf.runtime.dsp.tape import Tape
+from diffbuf.runtime.dsp.tape import Tape, windows
 
 _ZERO_CROSSINGS = 16  # a side: 1 ms at 16 kHz
 _KAISER_BETA = 7.0  # 70 dB of stop band
-_PIECE = 2048  # outputs at a time, which keeps their windows in the cache
+_LONGEST_PERIOD = 640  # that of 11,025 Hz, the longest among the usual rates
+_SHORTEST_PERIOD = 16
+
+
+def rate_ratio(rate: int, model_rate: int) -> Fraction:
+    """``rate / model_rate``, as a ratio of small numbers, which bounds the filters' size.
+
+    It is exact for the usual rates. For others the model hears the audio up to 0.08% fast or slow. The way
+    back uses the same ratio, so the output stays aligned.
+    """
+    ratio = Fraction(*sorted((rate, model_rate))).limit_denominator(_LONGEST_PERIOD)
+    return ratio if rate < model_rate else 1 / ratio
 
 
 class Resampler:
-    """Output sample j lies at input position j * source / target. It holds no signal, so streams share it."""
+    """A filter that makes ``ratio`` output samples of each input sample. It holds no signal.
 
-    def __init__(self, source: int, target: int) -> None:
-        common = math.gcd(source, target)
-        self._up, self._down = target // common, source // common
-        band = min(1.0, target / source)
-        self.reach = 0 if source == target else math.ceil(_ZERO_CROSSINGS / band)
-        """The input samples that an output needs on each side."""
-        # The pattern repeats after `up` outputs. Written out for a piece more, any piece is one slice of it.
-        self._offsets, phases = np.divmod(np.arange(self._up + _PIECE, dtype=np.int64) * self._down, self._up)
-        if self.reach:
-            self._taps = sinc_table(self._up, self.reach, _KAISER_BETA, band)[phases]
+    ``cutoff`` is a share of the lower rate's band.
 
-    def position(self, index: int) -> int:
-        """The input sample at or just before an output sample."""
-        return index * self._down // self._up
+    Attributes:
+        half_width: The input samples that an output needs on each side.
+    """
+
+    def __init__(self, ratio: Fraction, cutoff: float = 1.0) -> None:
+        repeats = math.ceil(_SHORTEST_PERIOD / min(ratio.numerator, ratio.denominator))
+        self._outputs, self._inputs = repeats * ratio.numerator, repeats * ratio.denominator
+        band = min(Fraction(1), ratio)
+        self.half_width = 0 if ratio == 1 else math.ceil(_ZERO_CROSSINGS / band)
+        if self.half_width:
+            # One period of outputs is a matrix times the period's inputs and their margins.
+            taps = sinc_table(self._outputs, self.half_width, _KAISER_BETA, cutoff * float(band))
+            self._matrix = np.zeros((self._inputs + 2 * self.half_width, self._outputs), np.float32)
+            for output in range(self._outputs):
+                position, phase = divmod(output * self._inputs, self._outputs)
+                self._matrix[position : position + 2 * self.half_width, output] = taps[phase]
 
     def available(self, inputs: int) -> int:
         """The outputs that this many inputs complete."""
-        return max(0, -((self.reach - inputs) * self._up // self._down))
+        return max(0, -((self.half_width - inputs) * self._outputs // self._inputs))
 
     def needed(self, outputs: int) -> int:
         """The inputs that complete this many outputs."""
-        return self.position(outputs - 1) + self.reach + 1
+        return (outputs - 1) * self._inputs // self._outputs + self.half_width + 1
+
+    def first_needed(self, output: int) -> int:
+        """The earliest input that ``read`` looks at for outputs from this one on."""
+        return output // self._outputs * self._inputs + 1 - self.half_width
 
     def read(self, tape: Tape, start: int, stop: int) -> Floats:
-        """The outputs from ``start`` to ``stop`` of the signal on ``tape``; at least one."""
-        if not self.reach:
+        """The outputs from ``start`` to ``stop`` of the (channels, samples) on ``tape``."""
+        if not self.half_width:
             return tape.read(start, stop)
-        first = self.position(start) + 1 - self.reach
-        windows = sliding_window_view(tape.read(first, self.needed(stop)), 2 * self.reach)
-        out = np.empty(stop - start, np.float32)
-        for piece, positions, pattern in self._pieces(start, stop):
-            np.vecdot(windows[positions], self._taps[pattern], out=out[piece])
-        return out
-
-    def hold(self, tape: Tape, start: int, stop: int) -> Floats:
-        """``read`` without a filter, for a signal that changes slowly."""
-        values = tape.read(self.position(start), tape.end)
-        return np.concatenate([values[positions] for _, positions, _ in self._pieces(start, stop)])
-
-    def _pieces(self, start: int, stop: int) -> Iterator[tuple[slice, np.ndarray, slice]]:
-        """Each piece's outputs and their input positions, both counted from ``start``, and its taps."""
-        for at in range(start, stop, _PIECE):
-            count, (periods, phase) = min(_PIECE, stop - at), divmod(at, self._up)
-            pattern = slice(phase, phase + count)
-            positions = self._offsets[pattern] + (periods * self._down - self.position(start))
-            yield slice(at - start, at - start + count), positions, pattern
+        skipped = start % self._outputs
+        periods = max(1, -((start - stop - skipped) // self._outputs))
+        known = tape.read(self.first_needed(start), min(tape.end, self.needed(stop + 1)))
+        samples = np.zeros((len(known), periods * self._inputs + 2 * self.half_width), np.float32)
+        samples[:, : known.shape[1]] = known
+        # A product for each period gives the same bits however the input was cut, and starts no threads.
+        out: Floats = windows(samples, len(self._matrix), self._inputs)[:, :, None] @ self._matrix
+        return out.reshape(len(out), -1)[:, skipped : skipped + stop - start]
 
 
 resampler = functools.lru_cache(16)(Resampler)

@@ -1,13 +1,12 @@
 """The streaming STFT and its inverse, equal to torch's with ``center=True``, and the compression."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from diffbuf.runtime.dsp.arrays import Floats, Spectra
 from diffbuf.runtime.dsp.front_end import FrontEnd
-from diffbuf.runtime.dsp.tape import Tape
+from diffbuf.runtime.dsp.tape import Tape, windows
 
-_TINY = 1e-12
+_TINY = 1e-24
 
 
 def window_of(front_end: FrontEnd) -> Floats:
@@ -16,72 +15,88 @@ def window_of(front_end: FrontEnd) -> Floats:
 
 
 class Analysis:
-    """Cuts samples into frames. Frame k is centred on sample k * hop."""
+    """The STFT of a stream. Frame k is centred on sample k * hop, and the start is reflected."""
 
-    def __init__(self, front_end: FrontEnd) -> None:
+    def __init__(self, front_end: FrontEnd, channels: int) -> None:
         self._size, self._hop, self._half = front_end.n_fft, front_end.hop, front_end.n_fft // 2
         self._window = window_of(front_end)
-        self._padded = Tape()
-        self._frames = 0
+        self._padded = Tape((channels, 0))
+        self.frames = 0
 
     def needed(self, frames: int) -> int:
         """The samples that complete this many frames, and the reflection before the first."""
         return max((frames - 1) * self._hop + self._size - self._half, self._half + 1)
 
     def push(self, samples: Floats) -> tuple[Floats, Spectra]:
-        """The new frames and their spectra. Each call must complete at least one."""
-        if not self._frames:
-            self._padded.append(samples[self._half : 0 : -1])
+        """The frames that (channels, samples) complete, of which there must be one, and their spectra."""
+        if not self.frames:
+            self._padded.append(samples[:, self._half : 0 : -1])
         self._padded.append(samples)
-        signal = self._padded.read(self._frames * self._hop, self._padded.end)
-        frames = sliding_window_view(signal, self._size)[:: self._hop]
-        self._frames += len(frames)
-        self._padded.forget(self._frames * self._hop)
+        frames = windows(self._padded.read(self.frames * self._hop, self._padded.end), self._size, self._hop)
+        self.frames += frames.shape[1]
+        self._padded.forget(self.frames * self._hop)
         return frames, np.fft.rfft(frames * self._window).astype(np.complex64, copy=False)
 
 
 class Synthesis:
-    """Weighted overlap-add of spectra, and of one gain a frame, which becomes a smooth curve."""
+    """The inverse STFT of a stream, by weighted overlap-add."""
 
-    def __init__(self, front_end: FrontEnd) -> None:
-        self._size, self._hop, self._skip = front_end.n_fft, front_end.hop, front_end.n_fft // 2
+    def __init__(self, front_end: FrontEnd, channels: int) -> None:
+        self._size, self._hop, self._half = front_end.n_fft, front_end.hop, front_end.n_fft // 2
         self._window = window_of(front_end)
-        self._weight = self._window**2
-        self._overlap = -(-self._size // self._hop)
-        self._tail = np.zeros((3, self._overlap - 1, self._hop), np.float32)
+        overlap = -(-self._size // self._hop)
+        # Row n is the summed squared windows in the stream's hop n, and the last row in all later ones.
+        self._weights = np.resize(np.pad(self._window**2, (0, self._hop)), (overlap, self._hop)).cumsum(0)
+        self._weights = self._weights.clip(_TINY)
+        self._tail = np.zeros((channels, overlap - 1, self._hop), np.float32)
+        self.frames = 0
 
-    def push(self, spectra: Spectra, gains: Floats) -> Floats:
-        """The samples that these frames complete, and the gain at each: (2, samples)."""
-        count, overlap = len(spectra), self._overlap
-        frames = np.zeros((3, count, overlap * self._hop), np.float32)
-        frames[0, :, : self._size] = np.fft.irfft(spectra, self._size) * self._window
-        frames[1, :, : self._size] = gains[:, None] * self._weight
-        frames[2, :, : self._size] = self._weight
-        sums = np.zeros((3, count + overlap - 1, self._hop), np.float32)
-        sums[:, : overlap - 1] = self._tail
-        for part in range(overlap):
-            sums[:, part : part + count] += frames[:, :, part * self._hop : (part + 1) * self._hop]
-        self._tail = sums[:, count:]
-        done = sums[:, :count].reshape(3, -1)[:, self._skip :]
-        self._skip = max(0, self._skip - count * self._hop)
-        return np.asarray(done[:2] / done[2])
-
-
-def compress(spectra: Spectra, front_end: FrontEnd) -> Spectra:
-    if front_end.compression == "none":
-        return spectra
-    size = np.abs(spectra) + _TINY
-    compressed = size**front_end.exponent if front_end.compression == "exponent" else np.log1p(size)
-    return np.asarray(spectra * (front_end.factor * compressed / size))
+    def push(self, spectra: Spectra) -> Floats:
+        """The (channels, samples) that these frames complete."""
+        count, hop, waiting = spectra.shape[1], self._hop, self._tail.shape[1]
+        frames = np.fft.irfft(spectra, self._size) * self._window
+        sums = np.zeros((len(spectra), count + waiting, hop), np.float32)
+        sums[:, :waiting] = self._tail
+        for index in range(waiting + 1):
+            part = frames[:, :, index * hop : (index + 1) * hop]
+            sums[:, index : index + count, : part.shape[2]] += part
+        first, self._tail = self.frames, sums[:, count:]
+        self.frames += count
+        weights = self._weights[-1 if first >= waiting else np.arange(first, self.frames).clip(max=waiting)]
+        samples: Floats = (sums[:, :count] / weights).reshape(len(spectra), -1)
+        return samples[:, max(0, self._half - first * hop) :]
 
 
-def expand(spectra: Spectra, front_end: FrontEnd) -> Spectra:
-    if front_end.compression == "none":
-        return spectra
-    size = np.abs(spectra) + _TINY
-    compressed = size / front_end.factor
-    if front_end.compression == "exponent":
-        return np.asarray(spectra * (compressed ** (1 / front_end.exponent) / size))
-    return np.asarray(
-        spectra * (np.expm1(np.minimum(compressed, 40)) / size)
-    )  # the limit keeps float32 finite
+def power_of(spectra: Spectra) -> Floats:
+    return np.square(spectra.real) + np.square(spectra.imag)
+
+
+def compress(spectra: Spectra, front_end: FrontEnd) -> Floats:
+    """The network's view of (..., frames, bins): compressed, as (..., real and imaginary, frames, bins)."""
+    parts = np.empty((*spectra.shape[:-2], 2, *spectra.shape[-2:]), np.float32)
+    parts[..., 0, :, :], parts[..., 1, :, :] = spectra.real, spectra.imag
+    if front_end.compression != "none":
+        size = _magnitude(parts)
+        compressed = size**front_end.exponent if front_end.compression == "exponent" else np.log1p(size)
+        parts *= front_end.factor * compressed / size
+    return parts
+
+
+def expand(parts: Floats, front_end: FrontEnd) -> Spectra:
+    """The inverse of ``compress``."""
+    if front_end.compression != "none":
+        size = _magnitude(parts)
+        compressed = size / front_end.factor
+        if front_end.compression == "exponent":
+            full = compressed ** (1 / front_end.exponent)
+        else:
+            full = np.expm1(np.minimum(compressed, 40))  # the limit keeps float32 finite
+        parts = np.multiply(parts, full / size)
+    spectra = np.empty((*parts.shape[:-3], *parts.shape[-2:]), np.complex64)
+    spectra.real, spectra.imag = parts[..., 0, :, :], parts[..., 1, :, :]
+    return spectra
+
+
+def _magnitude(parts: Floats) -> Floats:
+    squares = np.square(parts)
+    return np.asarray(np.sqrt(squares[..., :1, :, :] + squares[..., 1:, :, :] + _TINY))

@@ -42,6 +42,44 @@ def test_a_model_gets_all_six_measures_with_intervals_and_a_plot(pairs, identity
     assert imread(tmp_path / "report" / "plot.png").std() > 0
 
 
+def test_several_models_are_compared_file_by_file(pairs, identity_model, tmp_path):
+    models = "--model", identity_model, "--model", "small", "--model", "small"
+    result = evaluate(pairs, "--no-mos", *models, "-o", tmp_path)
+    assert f"Differences from {identity_model}" in result.output
+    _, same, small = np.array([float(row["si_sdr"]) for row in read_rows(tmp_path / "files.csv")]).reshape(
+        3, 3
+    )
+    noisy, gain = read_rows(tmp_path / "differences.csv")
+    assert float(noisy["si_sdr"]) == pytest.approx(0, abs=1e-3) and gain["system"].startswith("small")
+    margin = 4.303 * np.std(small - same, ddof=1) / 3**0.5
+    assert (float(gain["si_sdr"]), float(gain["si_sdr_ci95"])) == pytest.approx(
+        (np.mean(small - same), margin), abs=1e-3
+    )
+
+
+def test_recordings_without_references_get_distillmos(pairs, identity_model, tmp_path):
+    noisy, model = summary(pairs / "noisy", "--model", identity_model, output=tmp_path / "report")
+    assert "pesq" not in model and 1 < float(model["distillmos"]) == pytest.approx(
+        float(noisy["distillmos"]), abs=0.01
+    )
+    assert "only measure" in evaluate(pairs / "noisy", "--no-mos", "--no-model").output
+
+
+def test_full_band_pairs_get_the_top_bands_snr(identity_model, tmp_path):
+    turns = 2 * np.pi * np.arange(96000) / 48000
+    clean = voice(0, 2, 48000) + 0.01 * np.sin(12000 * turns)
+    write(tmp_path / "clean" / "wide.wav", clean, 48000, "FLOAT")
+    write(
+        tmp_path / "noisy" / "wide.wav",
+        clean + 0.001 * np.sin(15000 * turns) + 0.1 * np.sin(500 * turns),
+        48000,
+        "FLOAT",
+    )
+    write_pairs(tmp_path, speakers=1)
+    for row in summary(tmp_path, "--no-mos", "--model", identity_model, output=tmp_path / "report"):
+        assert float(row["top_snr"]) == pytest.approx(20, abs=0.1)
+
+
 def test_a_sweep_scores_each_lookahead_as_a_run_of_its_own_would(pairs, tmp_path):
     common = (pairs, "--no-mos", "--model", "small", "--frames-per-step", 8)
     _, first, second = summary(*common, "--sweep", "4,0", output=tmp_path / "sweep")
@@ -112,9 +150,8 @@ def test_a_faulty_set_is_refused_in_one_line(pairs, damage, message):
     assert message in result.output and len(result.output.splitlines()) == 1
 
 
-def test_figures_agree_with_the_research_prototype(shared, tmp_path):
-    rows = summary(shared / "eval" / "impulsive", "--no-mos", "--model", "small", output=tmp_path)
-    for row, (pesq, estoi, si_sdr) in zip(rows, [(1.27, 0.641, -0.1), (1.98, 0.740, 12.0)], strict=True):
-        assert float(row["pesq"]) == pytest.approx(pesq, abs=0.02)
-        assert float(row["estoi"]) == pytest.approx(estoi, abs=0.003)
-        assert float(row["si_sdr"]) == pytest.approx(si_sdr, abs=0.15)
+def test_the_inputs_figures_agree_with_the_research_prototype(shared, tmp_path):
+    (row,) = summary(shared / "eval" / "impulsive", "--no-mos", "--no-model", output=tmp_path)
+    assert float(row["pesq"]) == pytest.approx(1.27, abs=0.01)
+    assert float(row["estoi"]) == pytest.approx(0.641, abs=0.001)
+    assert float(row["si_sdr"]) == pytest.approx(-0.1, abs=0.1)

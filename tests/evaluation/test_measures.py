@@ -8,7 +8,7 @@ import support
 from corpora import hiss, voice
 
 from diffbuf.evaluation.measures import distillmos, energy_ratios, score
-from diffbuf.evaluation.systems import Estimate
+from diffbuf.evaluation.summary import Estimate
 
 
 def test_energy_ratios_separate_leftover_noise_from_artefacts():

@@ -15,6 +15,7 @@ from diffbuf.export import export_checkpoint, exporter
 from diffbuf.models import BCNCSNpp, BCSettings, Checkpoint, NCSNpp, NCSNppSettings, load_checkpoint
 from diffbuf.runtime import Enhancer
 from diffbuf.runtime.backends.pinning import pinned
+from diffbuf.runtime.backends.stages import Stage
 from diffbuf.runtime.config import ModelConfig
 from diffbuf.runtime.dsp.front_end import FrontEnd
 from diffbuf.runtime.model_file import ModelFile, locate
@@ -25,6 +26,10 @@ KINDS = {
     "carried": (BCSettings((8, 4, 12, 32, 8)), CARRIED),
     "carried FIR": (BCSettings((8, 4, 8), (1, 4), "direct", fir=True, blocks_per_level=2), CARRIED),
     "carried dilated": (BCSettings((4, 8, 4), (4, 2), dilation=2, divide_by_time=True), CARRIED),
+    "short buffer": (
+        BCSettings((4, 8, 8, 4), (2, 1, 1), frame_spacings=(1, 1, 2, 4)),
+        ModelConfig(NARROW, buffer_frames=4),
+    ),
     "odd strides": (BCSettings((4, 8, 8), (3, 1), "direct", time_reduction="resample"), WINDOW),
     "symmetric": (BCSettings((4, 8, 8), (2, 4), "direct", causal=False, activation="sigmoid"), WINDOW),
     "group norm": (BCSettings((4, 8), (2,), "direct", causal=False, cumulative_norm=False, fir=True), WINDOW),
@@ -52,7 +57,7 @@ def test_every_kind_of_network_exports_exactly_and_streams(kind, tmp_path):
     stored = load_checkpoint(path).network.state_dict()
     torch.testing.assert_close(stored, checkpoint.network.state_dict(), rtol=0, atol=0)
     # CUDA would run these on the CPU, or lacks an engine for some of their shapes.
-    nodes = pinned(ModelFile(path), 1, 1).graph.node
+    nodes = pinned(ModelFile(path), 1, rows=None).nodes
     assert not {node.op_type for node in nodes} & {"Shape", "Range", "ConvTranspose"}
 
 
@@ -72,8 +77,35 @@ def test_the_example_exports_a_bundled_model_again_and_runs_it(tmp_path):
     soundfile.write(tmp_path / "noisy.wav", audio, 16000, "FLOAT")
     subprocess.run([sys.executable, example, "small", "noisy.wav", "clean.wav"], cwd=tmp_path, check=True)
     assert (tmp_path / "clean.onnx").stat().st_size < 4.5e6  # the weights stay fp16
-    expected = Enhancer("small", "cpu", offline=True).enhance(audio, 16000)
+    expected = Enhancer("small", "cpu", offline=True, precision="fp32").enhance(audio, 16000)
     assert snr_db(expected, soundfile.read(tmp_path / "clean.wav")[0]) > 60
+
+
+def test_a_calibration_and_a_limit_are_stored(tmp_path):
+    torch.manual_seed(0)
+    checkpoint, path = Checkpoint(BCNCSNpp(BCSettings((16, 16), (2,))), CARRIED), tmp_path / "model.onnx"
+    with pytest.raises(ValueError, match="too short"):
+        export_checkpoint(checkpoint, path, calibration=[(noise(10), 16000)])
+    recordings = [(part, 16000) for part in np.split(noisy_speech()[4000:24000], 5)]
+    export_checkpoint(checkpoint, path, max_attenuation_db=25, calibration=recordings)
+    exact, rounded = (Enhancer(path, "cpu", precision=precision) for precision in ("auto", "int8"))
+    assert (exact.precision, exact.max_attenuation_db) == ("fp32", 25) and "diffbuf.ranges" in ModelFile(
+        path
+    ).metadata
+    assert 20 < snr_db(*(e.enhance(noisy_speech()[4000:12000], 16000) for e in (exact, rounded))) < 80
+
+
+def test_a_fault_in_the_stages_fails_the_export(tmp_path, monkeypatch):
+    run = Stage.run
+    monkeypatch.setattr(
+        Stage,
+        "run",
+        lambda self, tensors, state: run(
+            self, tensors, state if {"x", "y"} & set(self._inputs) else dict(state)
+        ),
+    )
+    with pytest.raises(RuntimeError, match="differs from PyTorch"):
+        export_checkpoint(random_checkpoint("carried"), tmp_path / "model.onnx")
 
 
 def test_half_weights_are_stored_as_fp16_and_leave_the_checkpoint_alone(tmp_path):

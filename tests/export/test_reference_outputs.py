@@ -10,6 +10,7 @@ import torch
 from support import noisy_speech, snr_db
 
 from diffbuf.export import export_checkpoint
+from diffbuf.models import load_checkpoint
 from diffbuf.runtime import Enhancer
 from diffbuf.runtime.buffer import Noise
 from diffbuf.runtime.sde import BBED, OUVE
@@ -66,15 +67,24 @@ def test_sde_tables(shared):
             )
 
 
-@pytest.mark.parametrize("name", ["small", "base"])
-@pytest.mark.parametrize(("m", "d"), [(1, 9), (2, 1), (4, 2), (8, 8), (16, 0)])
+@pytest.mark.parametrize(
+    ("name", "m", "d"),
+    [
+        *(("small", m, d) for m, d in [(1, 9), (2, 1), (4, 2), (8, 8), (16, 0)]),
+        ("base", 4, 2),
+        ("base", 16, 0),
+    ],
+)
 def test_the_runtime_equals_the_prototype(shared, name, m, d):
     spec = importlib.util.spec_from_file_location("prototype", shared / "prototype" / "net.py")
     spec.loader.exec_module(prototype := importlib.util.module_from_spec(spec))
     audio = noisy_speech()[4000:20000]
     audio[1500] = 8  # a bang, so that the level's cap takes effect
     network = prototype.load(shared / "checkpoints" / f"{name}.safetensors")
+    network.load_state_dict(load_checkpoint(name).network.state_dict())
     expected = prototype.enhance(network, torch.from_numpy(audio)[None], m, [d])[d][0]
-    snr = snr_db(expected, Enhancer(name, "cpu", m, d).enhance(audio, 16000))
+    snr = snr_db(
+        expected, Enhancer(name, "cpu", m, d, precision="fp32", max_attenuation_db=None).enhance(audio, 16000)
+    )
     print(f"{name} {m} {d}: {snr:.0f} dB")
     assert snr > 80

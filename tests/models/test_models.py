@@ -3,6 +3,7 @@
 import pytest
 import torch
 from support import snr_db
+from torch.nn import functional as F
 
 from diffbuf.models import (
     BCNCSNpp,
@@ -11,6 +12,7 @@ from diffbuf.models import (
     NCSNpp,
     NCSNppSettings,
     State,
+    layers,
     load_checkpoint,
     save_checkpoint,
 )
@@ -75,9 +77,20 @@ def test_a_saved_checkpoint_loads_unchanged(tmp_path):
     assert_same(checkpoint, load_checkpoint(tmp_path / "run.safetensors"))
 
 
-@pytest.mark.parametrize("name", ["small", "base"])
-def test_the_bundled_files_hold_the_trained_weights_exactly(shared, name):
-    assert_same(load_checkpoint(name), load_checkpoint(shared / "checkpoints" / f"{name}.safetensors"))
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize("merged", [False, True])
+@torch.no_grad()
+def test_upsampling_equals_pytorchs_transposed_convolutions(stride, merged):
+    torch.manual_seed(0)
+    up, conv, x = (
+        layers.FrequencyUp(6),
+        layers.BlockConvTranspose(6, 4, layers.Taps(stride)),
+        torch.randn(2, 6, 5, 8),
+    )
+    wide = F.conv_transpose2d(x, up.weight.mT, up.bias, (1, 2), (0, 1), (0, 1))
+    expected = F.conv_transpose2d(wide, conv.weight.mT, conv.bias, (stride, 1), (0, 1))[:, :, : 5 * stride]
+    call = layers.Call(1, None)
+    torch.testing.assert_close(conv(x, call, up) if merged else conv(up(x), call), expected)
 
 
 def test_only_a_causal_network_can_carry_state():

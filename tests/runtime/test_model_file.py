@@ -4,20 +4,18 @@ import re
 
 import numpy as np
 import pytest
-from support import REPOSITORY, noisy_speech, snr_db
+from support import REPOSITORY, STORED, noisy_speech, snr_db
 
 from diffbuf.export import export_checkpoint
 from diffbuf.runtime import Enhancer
 from diffbuf.runtime.model_file import locate
-
-STORED = REPOSITORY / "tests" / "stored"
 
 
 def test_the_documented_loop_equals_the_runtime():
     page = (REPOSITORY / "docs" / "model-file.md").read_text(encoding="utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], documented := {})
     audio = noisy_speech()[:16000]
-    expected = Enhancer("small", "cpu").enhance(audio, 16000)
+    expected = Enhancer("small", "cpu", precision="fp32", max_attenuation_db=None).enhance(audio, 16000)
     assert snr_db(expected, documented["enhance"](locate("small"), audio)) > 80
 
 

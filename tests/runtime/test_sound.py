@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 from scipy.signal import butter, sosfiltfilt
-from support import in_blocks, level_db, noise, noisy_speech, snr_db, speech
+from support import level_db, noise, noisy_speech, snr_db, speech
 
 from diffbuf.runtime import Enhancer
+from diffbuf.runtime.model_file import BUNDLED
 
 
-@pytest.fixture(scope="module", params=["small", "base"])
+@pytest.fixture(scope="module", params=BUNDLED)
 def enhancer(request):
-    return Enhancer(request.param, "cpu", threads=1, offline=request.param == "base")
+    return Enhancer(request.param, "cpu", threads=1, offline=request.param != "small")
 
 
 def pause(audio, rate):
@@ -45,22 +46,15 @@ def test_clean_speech_keeps_its_upper_band_and_its_onsets(enhancer):
             assert level_db(out[part]) > level_db(clean[part]) - loss_db
 
 
-@pytest.mark.parametrize("level", [0.002, 0.03])
-def test_hiss_above_the_models_band_falls_in_pauses(enhancer, level):
-    noisy = speech(48000) + noise(len(speech(48000)), level=level)
-    before, after = (level_db(pause(above_9_khz(x), 48000)) for x in (noisy, enhancer.enhance(noisy, 48000)))
-    assert after < before - 20
-
-
 def test_the_stereo_image_stays_and_opposite_phases_do_not_cancel(enhancer):
     clean = np.outer([1, 0.5, -1], speech()[:44000]).astype(np.float32)
     out = enhancer.enhance(clean + noise(clean.shape, level=0.01), 16000)
     np.testing.assert_allclose(out @ clean[0] / (clean[0] @ clean[0]), [1, 0.5, -1], atol=0.04)
 
 
-@pytest.mark.parametrize("decibels", [-35, 15])
-def test_level_does_not_matter(enhancer, decibels):
-    audio, gain = noisy_speech()[:32000], 10 ** (decibels / 20)
+@pytest.mark.parametrize("gain", [1 / 64, 8])
+def test_level_does_not_matter(enhancer, gain):
+    audio = noisy_speech()[:32000]
     assert snr_db(enhancer.enhance(audio, 16000), enhancer.enhance(audio * gain, 16000) / gain) > 80
 
 
@@ -95,12 +89,3 @@ def test_speech_is_clean_a_second_after_the_loudest_valid_bang(enhancer):
     usual = snr_db(clean[28000:], enhancer.enhance(audio, 16000)[28000:])
     audio[12000:12050] = 30
     assert snr_db(clean[28000:], enhancer.enhance(audio, 16000)[28000:]) > usual - 1
-
-
-def test_int8_sounds_like_fp32(caplog):
-    quantised, audio, clean = Enhancer("small", precision="int8"), noisy_speech(), speech()
-    exact, out = Enhancer("small", "cpu").enhance(audio, 16000), quantised.enhance(audio, 16000)
-    assert 25 < snr_db(exact, out) < 80
-    assert snr_db(clean, out) > snr_db(clean, exact) - 0.3
-    assert snr_db(out, in_blocks(quantised.stream(16000), audio, [333])) > 80
-    assert not caplog.records

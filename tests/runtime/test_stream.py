@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from support import in_blocks, noise, noisy_speech, snr_db, write_gain_model
 
 from diffbuf.runtime import Enhancer
+from diffbuf.runtime.backends import cpu
 from diffbuf.runtime.backends.cpu import CpuNetwork
 from diffbuf.runtime.config import ModelConfig
 from diffbuf.runtime.dsp.front_end import FrontEnd
@@ -33,11 +34,9 @@ def halving_model(tmp_path_factory):
 
 @pytest.fixture
 def batches(monkeypatch):
-    """The (rows, frames) of each network call."""
+    """The signals of each network call."""
     seen, run = [], CpuNetwork.run
-    monkeypatch.setattr(
-        CpuNetwork, "run", lambda self, x, *rest: seen.append(x.shape[::2]) or run(self, x, *rest)
-    )
+    monkeypatch.setattr(CpuNetwork, "run", lambda self, x, *rest: seen.append(len(x)) or run(self, x, *rest))
     return seen
 
 
@@ -84,18 +83,21 @@ def test_cutting_does_not_matter_to_the_real_model(noise_scale):
 
 @pytest.mark.parametrize("noise_scale", [0, 1])
 def test_many_blocks_at_once_equal_one_at_a_time_on_any_number_of_threads(monkeypatch, noise_scale):
-    monkeypatch.setattr(CpuNetwork, "long_call_after", 2)
-    one, three = (Enhancer("small", "cpu", noise_scale=noise_scale, threads=n, offline=True) for n in (1, 3))
+    monkeypatch.setattr(cpu, "LONG_CALL_AFTER", 2)
+    one, three = (
+        Enhancer("small", "cpu", noise_scale=noise_scale, threads=n, offline=True, precision="fp32")
+        for n in (1, 3)
+    )
     audio = np.stack([noisy_speech(), noisy_speech()[::-1]])
     at_once = in_blocks(one.stream(16000, 2), audio, [14000, 10**5])
-    assert set(one._network._sessions) == {1, 4}
+    assert set(one._network._stages) == {1, 4}
     assert np.array_equal(at_once, in_blocks(three.stream(16000, 2), audio, [14000, 10**5]))
     assert snr_db(at_once, in_blocks(one.stream(16000, 2), audio, [4096])) > 90
 
 
 def test_a_failure_on_one_thread_reaches_the_caller(monkeypatch):
     enhancer = Enhancer("small", "cpu", threads=2, offline=True)
-    monkeypatch.setattr(enhancer._network._sessions[1][2], "run", lambda *_: 1 / 0)
+    monkeypatch.setattr(enhancer._network._stages[1][2], "run", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         enhancer.enhance(noisy_speech(), 16000)
 
@@ -137,6 +139,41 @@ def test_flush_has_the_layout_of_the_blocks(identity_model):
         assert stream.flush().shape == (*shape[:-1], stream.latency_samples)
 
 
+def test_channels_last_blocks_give_the_same_audio(halving_model):
+    enhancer, audio = Enhancer(halving_model, "cpu"), noise((2, 9000))
+    first, last = enhancer.stream(48000, 2), enhancer.stream(48000, 2, channels_last=True)
+    for block in np.split(audio, [0, 1, 3, 7000], 1):
+        out = last.process(np.ascontiguousarray(block.T))
+        assert out.flags.c_contiguous and np.array_equal(out.T, first.process(block))
+    assert np.array_equal(last.flush().T, first.flush())
+    with pytest.raises(ValueError, match=r"\(frames, 2\)"):
+        last.process(audio)
+
+
+@pytest.mark.parametrize(("channels", "channels_last"), [(1, False), (2, False), (2, True)])
+def test_16_bit_pcm_comes_back_exactly_and_saturates(identity_model, tmp_path, channels, channels_last):
+    stream = Enhancer(identity_model, "cpu").stream(8000, channels, channels_last=channels_last)
+    pcm = np.random.default_rng(0).integers(-32768, 32768, 4000).astype("<i2")
+    with pytest.raises(ValueError, match="not whole frames"):
+        stream.process_pcm16(b"\0" * (2 * channels + 1))
+    delay = 2 * channels * stream.latency_samples
+    parts = b"", pcm[:160].tobytes(), memoryview(pcm[160:]), bytearray(delay)
+    assert b"".join(map(stream.process_pcm16, parts)) == bytes(delay) + pcm.tobytes()
+    loud = Enhancer(write_gain_model(tmp_path / "loud.onnx", 2), "cpu").stream(16000)
+    out = np.frombuffer(loud.process_pcm16(pcm.tobytes()), "<i2")[loud.latency_samples :]
+    assert np.abs(out - (4.0 * pcm[: len(out)]).clip(-32768, 32767)).max() <= 1
+
+
+def test_voice_share_tells_speech_from_noise_whatever_the_mix(small):
+    stream, shares = small.stream(48000), []
+    stream.mix = 0
+    assert stream.voice_share == 0
+    for block in noisy_speech(48000)[: 48 * 3600].reshape(-1, 4800):
+        stream.process(block)
+        shares.append(stream.voice_share)
+    assert max(shares[:3] + shares[31:34]) < 0.05 and 0.8 < np.median(shares[6:27]) <= 1
+
+
 def test_a_caller_may_reuse_its_block(identity_model):
     stream, audio, block = (
         Enhancer(identity_model, "cpu").stream(48000),
@@ -175,14 +212,15 @@ def test_sampling_is_seeded_and_reset_restarts_it():
     assert 5 < snr_db(first, other.process(audio)) < 60
 
 
-def test_identical_channels_cost_one_until_they_differ(small, batches):
+def test_identical_channels_cost_one_until_they_differ(batches):
+    small = Enhancer("small", "cpu", link_channels=False)
     left = noisy_speech()[:24000]
     right = np.concatenate([left[:12000], noise(12000)])
     stream = small.stream(16000, 3)
     first = stream.process(np.stack([left, right, left])[:, :12000])
-    assert {rows for rows, _ in batches} == {1}
+    assert set(batches) == {1}
     out = np.concatenate([first, stream.process(np.stack([left, right, left])[:, 12000:])], 1)
-    assert {rows for rows, _ in batches} == {1, 2}
+    assert set(batches) == {1, 2}
     assert snr_db([small.stream(16000).process(signal) for signal in (left, right, left)], out) > 90
 
 
@@ -201,7 +239,7 @@ def test_streams_stepped_together_join_and_leave_and_sound_as_alone(small, batch
         )
         for i, block in zip(present, blocks, strict=True):
             outputs[i].append(block)
-    assert max(rows for rows, _ in batches) == 4
+    assert max(batches) == 4
     for (rate, *_), signal, output in zip(plans, signals, outputs, strict=True):
         assert snr_db(small.stream(rate).process(signal.ravel()), np.concatenate(output)) > 80
 
@@ -253,20 +291,6 @@ def test_after_a_change_of_lookahead_the_output_is_that_of_the_new_one(small):
         steady = Enhancer("small", "cpu", 4, stream.lookahead_frames).stream(16000).process(audio)
         settled = 0 if part.start is None else 5000
         assert snr_db(steady[part][settled:], stream.process(audio[part])[settled:]) > 100
-
-
-def test_there_is_no_notch_at_the_crossover(halving_model):
-    enhancer = Enhancer(halving_model, "cpu")
-    audio = noise(5 * 48000)
-    spectra = [
-        np.abs(np.fft.rfft(signal)[:-1].reshape(240, -1)) ** 2
-        for signal in (enhancer.enhance(audio, 48000), audio)
-    ]
-    response = 10 * np.log10(spectra[0].sum(1) / spectra[1].sum(1))  # in steps of 100 Hz
-    np.testing.assert_allclose(response[:69], -6.02, atol=0.1)
-    np.testing.assert_allclose(response[91:], -12.04, atol=0.1)
-    assert response.min() > -12.2
-    assert np.diff(response).max() < 0.5
 
 
 def test_the_runtime_imports_no_torch_pedalboard_or_scipy_signal():

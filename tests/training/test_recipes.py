@@ -58,12 +58,12 @@ def column(values):
 def test_the_front_end_equals_the_runtimes(front):
     audio = voice(0) + hiss(0, 48000)
     audio[:3000] *= 0.01  # the tracker has to rise as well as fall
-    frames, expected = stft.Analysis(front).push(audio)
+    frames, expected = (part[0] for part in stft.Analysis(front, 1).push(audio[None]))
     expected = stft.compress(expected / level.TrackedLevel()(frames, expected)[:, None], front)
 
     ours = spectra.stft(torch.from_numpy(np.pad(audio, (front.n_fft // 2, 0), "reflect"))[None], front)
-    real, imaginary = spectra.compress(ours * spectra.level_gain(ours, torch.zeros(1, 1)), front)[0].numpy()
-    assert np.linalg.norm(real + 1j * imaginary - expected) < 1e-4 * np.linalg.norm(expected)
+    actual = spectra.compress(ours * spectra.level_gain(ours, torch.zeros(1, 1)), front)[0].numpy()
+    assert np.linalg.norm(actual - expected) < 1e-4 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("name", ["small", "base"])
