@@ -15,6 +15,7 @@ from diffbuf.runtime.buffer import ReverseStep
 from diffbuf.runtime.dsp.arrays import Audio, Floats
 from diffbuf.runtime.model_file import BUNDLED, ModelFile
 from diffbuf.runtime.settings import Controls, Settings, choose_step
+from diffbuf.runtime.shutdown import safe_at_exit
 from diffbuf.runtime.stream import Stream, process_together
 
 LIVE_MODEL_UP_TO_MS = 80
@@ -59,6 +60,7 @@ class Enhancer(Controls):
         RuntimeError: CUDA was asked for and does not work.
     """
 
+    @safe_at_exit
     def __init__(
         self,
         model: str | os.PathLike[str] | None = None,

@@ -12,6 +12,7 @@ from diffbuf.runtime.buffer import ReverseStep, advance
 from diffbuf.runtime.dsp.arrays import Audio, Floats
 from diffbuf.runtime.pipeline import Pipeline
 from diffbuf.runtime.settings import Controls, Settings
+from diffbuf.runtime.shutdown import safe_at_exit
 
 FADE_SECONDS = 0.02
 _PIECE_SECONDS = 16.384  # long blocks are taken in pieces of 1024 hops, which bounds the working memory
@@ -33,6 +34,7 @@ class Stream(Controls):
     in from the next block.
     """
 
+    @safe_at_exit
     def __init__(
         self,
         network: Network,
@@ -140,7 +142,7 @@ class Stream(Controls):
             )
         if not self._warned:
             message = f"Some samples are NaN, infinite or beyond ±{MAX_SAMPLE:g}. They count as zero."
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
         self._overloaded, self._warned = int(overloaded), True
         return np.where(valid, samples, np.float32(0))
 
@@ -191,6 +193,7 @@ class Stream(Controls):
         )
 
 
+@safe_at_exit
 def process_together(streams: Sequence[Stream], blocks: Sequence[Audio]) -> list[Floats]:
     """``Stream.process`` for streams of one network, which share its calls."""
     # All blocks are checked first, so that a bad one leaves every stream where it was.
