@@ -5,8 +5,5 @@ from diffbuf.plugin_bridge.effect import DiffusionBuffer
 from diffbuf.plugin_bridge.live.devices import list_devices
 from diffbuf.plugin_bridge.live.relay import LiveStatus
 from diffbuf.plugin_bridge.live.run import Live
-from diffbuf.plugin_bridge.vst3 import containers
 
 __all__ = ["Chain", "DiffusionBuffer", "Live", "LiveStatus", "list_devices"]
-
-containers.install()

@@ -1,35 +1,43 @@
 """pedalboard's ``process`` and ``reset`` contract, for plug-ins that are written in Python."""
 
 import threading
+import warnings
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from diffbuf.runtime.audio import to_channels_first, to_float32
-from diffbuf.runtime.dsp.arrays import Floats
+from diffbuf.runtime.dsp.arrays import Audio, Floats
+from diffbuf.runtime.shutdown import safe_at_exit
+
+T = TypeVar("T")
+
+SHORT_SECONDS = 0.6  # longer than a block of 8192 frames at 16 kHz, and shorter than a sentence
 
 
 class PluginLike:
-    """Behaves like a ``pedalboard.Plugin``. A subclass supplies ``_feed`` and ``_clear``."""
+    """The base of objects that behave like a ``pedalboard.Plugin``.
+
+    A subclass supplies the methods that raise NotImplementedError. Those that touch audio are called
+    with the lock held.
+    """
 
     is_effect = True
     is_instrument = False
-    bridge_obstacle: str | None = "it is not a native plug-in"
-    """Why pedalboard's own containers cannot hold this object, or None if they can."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._channels: int | None = None
         self._frames_first = False
 
+    @property
+    def bridge_obstacle(self) -> str | None:
+        """Why pedalboard's own containers cannot hold this object, or None if they can."""
+        return "it is not a native plug-in"
+
     def process(
-        self,
-        input_array: NDArray[np.floating[Any]],
-        sample_rate: float,
-        buffer_size: int = 8192,
-        reset: bool = True,
+        self, input_array: Audio, sample_rate: float, buffer_size: int = 8192, reset: bool = True
     ) -> Floats:
         """Run audio through the plug-in, and return it as float32 in the same layout.
 
@@ -42,57 +50,76 @@ class PluginLike:
                 **Pass False for the blocks of a stream.** The first blocks then come back short by
                 the latency; feed that much silence at the end to get the rest.
         """
-        if buffer_size < 1:
-            raise ValueError(f"buffer_size must be at least 1, not {buffer_size}.")
-        with self._lock:
-            audio, restore = self._to_channels_first(to_float32(input_array))
-            try:
-                return restore(self._run(audio, sample_rate, buffer_size, reset))
-            except BaseException:
-                self._clear()  # the state may be half updated
-                raise
+        return self._call(input_array, sample_rate, buffer_size, reset)
 
     __call__ = process
 
     def reset(self) -> None:
         """Forget all audio so far, and its layout. Settings stay as they are."""
-        with self._lock:
-            self._clear()
-            self._channels, self._frames_first = None, False
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(f"A {type(self).__name__} cannot be copied or pickled. Create another one instead.")
+        self._locked(self._reset)
 
     def _feed(self, block: Floats, sample_rate: float, buffer_size: int) -> Floats:
         """Continue the stream with (channels, frames), and return the aligned output that is ready."""
         raise NotImplementedError
 
-    def _clear(self) -> None:
+    def _process_whole(self, audio: Floats, sample_rate: float, buffer_size: int) -> Floats:
+        """Begin a new stream with (channels, frames), and return as many frames, aligned."""
         raise NotImplementedError
 
-    def _run(self, audio: Floats, sample_rate: float, buffer_size: int, reset: bool) -> Floats:
-        channels, frames = audio.shape
-        if reset:
-            self._clear()
-        elif frames <= buffer_size:
+    def _clear(self) -> None:
+        """End the stream, and drop the audio that is held."""
+        raise NotImplementedError
+
+    def _is_due_a_warning(self, short_call: bool) -> bool:
+        """Count one call, which may be a short one with ``reset=True``. Tell whether to warn of those."""
+        raise NotImplementedError
+
+    @safe_at_exit
+    def _locked(self, function: Callable[..., T], /, *arguments: Any) -> T:
+        """Call ``function`` while no other thread uses this plug-in."""
+        with self._lock:
+            return function(*arguments)
+
+    def _call(self, audio: Audio, sample_rate: float, buffer_size: int, reset: bool) -> Floats:
+        """The body of ``process``, which the wrappers of pedalboard's containers share."""
+        if buffer_size < 1:
+            raise ValueError(f"buffer_size must be at least 1, not {buffer_size}.")
+        output = self._locked(self._process, audio, sample_rate, buffer_size, reset)
+        if self._is_due_a_warning(reset and max(output.shape) < SHORT_SECONDS * sample_rate):
+            warnings.warn(
+                "Many short blocks in a row were each processed as a whole recording, which sounds choppy. "
+                "If they are one stream, pass reset=False.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        return output
+
+    def _reset(self) -> None:
+        self._clear()
+        self._channels, self._frames_first = None, False
+
+    def _process(self, audio: Audio, sample_rate: float, buffer_size: int, reset: bool) -> Floats:
+        samples, restore_layout = self._to_channels_first(to_float32(audio))
+        run = self._process_whole if reset else self._feed_in_blocks
+        try:
+            return restore_layout(np.ascontiguousarray(run(samples, sample_rate, buffer_size)))
+        except BaseException:
+            self._clear()  # the state may be half updated
+            raise
+
+    def _feed_in_blocks(self, audio: Floats, sample_rate: float, buffer_size: int) -> Floats:
+        frames = audio.shape[1]
+        if frames <= buffer_size:
             return self._feed(audio, sample_rate, buffer_size) if frames else audio
-        output = np.empty((channels, frames), np.float32)
-        fed = done = 0
-        while fed < frames or (reset and done < frames):
-            block = audio[:, fed : fed + buffer_size]
-            if fed >= frames:
-                block = np.zeros((channels, min(fed - done, buffer_size)), np.float32)
-            ready = self._feed(block, sample_rate, buffer_size)[:, : frames - done]
-            output[:, done : done + ready.shape[1]] = ready
-            fed, done = fed + block.shape[1], done + ready.shape[1]
-        return output[:, :done]
+        blocks = (audio[:, start : start + buffer_size] for start in range(0, frames, buffer_size))
+        return np.concatenate([self._feed(block, sample_rate, buffer_size) for block in blocks], axis=1)
 
     def _to_channels_first(self, audio: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
         if self._frames_first and audio.shape == (self._channels, self._channels):
             return audio.T, np.transpose  # a square block is laid out like the one before it
         try:
-            block, restore = to_channels_first(audio, self._channels)
+            block, restore_layout = to_channels_first(audio, self._channels)
         except ValueError as error:
             raise RuntimeError(str(error)) from None  # the type that pedalboard raises
         self._channels, self._frames_first = len(block), audio.ndim == 2 and block.shape != audio.shape
-        return block, restore
+        return block, restore_layout

@@ -1,26 +1,32 @@
 """The Diffusion Buffer as a pedalboard effect."""
 
 import copy
+import difflib
+import inspect
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from diffbuf.plugin_bridge.plugin import PythonPlugin
+from diffbuf.plugin_bridge.vst3.plugin import PythonPlugin
 from diffbuf.runtime import Enhancer, Stream
 from diffbuf.runtime.dsp.arrays import Floats
 
 CONTROLS = ("mix", "max_attenuation_db", "lookahead_frames")
 
 
-class _Streams:
-    """Runs one stream at a time, and begins another after a reset or when the format changes."""
+class _StreamProcessor:
+    """A ``Processor`` with one stream at a time. A reset or a change of format begins another."""
 
     def __init__(self, enhancer: Enhancer) -> None:
         self.enhancer = enhancer
         self.stream: Stream | None = None
         self.format: tuple[float, int] | None = None
+        """The sample rate and channel count of the latest audio."""
 
     def latency_samples(self, sample_rate: float, channels: int) -> int:
         return self._stream_for(sample_rate, channels).latency_samples
+
+    def present_latency_samples(self) -> int | None:
+        return None if self.format is None else self.latency_samples(*self.format)
 
     def process(self, block: Floats, sample_rate: float) -> Floats:
         return self._stream_for(sample_rate, len(block)).process(block)
@@ -48,15 +54,18 @@ class DiffusionBuffer(PythonPlugin):
 
     pedalboard's containers hold it on Linux, if it was created on the main thread.
     ``diffbuf.plugin_bridge.Chain`` holds it everywhere.
+
+    A copy, or a pickled effect, has the same settings and a fresh state.
     """
 
     def __init__(
         self, model: str | os.PathLike[str] | Enhancer | None = None, *arguments: Any, **settings: Any
     ) -> None:
         # If no model is named, a live run may fall back on the smaller one.
-        self._load_small = (lambda: Enhancer("small", *arguments, **settings)) if model is None else None
+        self._fallback_arguments = (arguments, settings) if model is None else None
         if not isinstance(model, Enhancer):
-            enhancer = Enhancer("base" if model is None else model, *arguments, **settings)
+            default = inspect.signature(Enhancer).parameters["model"].default
+            enhancer = Enhancer(default if model is None else model, *arguments, **settings)
         elif arguments or settings.keys() - CONTROLS:
             raise TypeError(
                 f"With a ready Enhancer, an effect takes only these options: {', '.join(CONTROLS)}."
@@ -65,7 +74,7 @@ class DiffusionBuffer(PythonPlugin):
             enhancer = copy.copy(model)
             for name, value in settings.items():
                 setattr(enhancer, name, value)
-        self._streams = _Streams(enhancer)
+        self._streams = _StreamProcessor(enhancer)
         super().__init__(self._streams)
 
     @property
@@ -80,7 +89,7 @@ class DiffusionBuffer(PythonPlugin):
 
     @mix.setter
     def mix(self, value: float) -> None:
-        self._control("mix", value)
+        self._set_control("mix", value)
 
     @property
     def max_attenuation_db(self) -> float | None:
@@ -89,7 +98,7 @@ class DiffusionBuffer(PythonPlugin):
 
     @max_attenuation_db.setter
     def max_attenuation_db(self, value: float | None) -> None:
-        self._control("max_attenuation_db", value)
+        self._set_control("max_attenuation_db", value)
 
     @property
     def lookahead_frames(self) -> int:
@@ -103,20 +112,41 @@ class DiffusionBuffer(PythonPlugin):
     @lookahead_frames.setter
     def lookahead_frames(self, value: int) -> None:
         with self._lock:
-            self._control("lookahead_frames", value, now=not self._latency_is_fixed)
+            self._set_control("lookahead_frames", value, now=not self._processor.latency_is_fixed)
 
     @property
     def latency_samples(self) -> int | None:
         """The present delay, at the sample rate of the latest audio. None before there was any."""
-        with self._lock:
-            return (
-                None if self._streams.format is None else self._streams.latency_samples(*self._streams.format)
-            )
+        return self._locked(self._streams.present_latency_samples)
 
     def __repr__(self) -> str:
         return f"<diffbuf.plugin_bridge.DiffusionBuffer of {self.enhancer!r}>"
 
-    def _control(self, name: str, value: object, now: bool = True) -> None:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._plain_class(), (self.enhancer,), {"_fallback_arguments": self._fallback_arguments}
+
+    if not TYPE_CHECKING:  # type checkers would accept every name
+
+        def __getattr__(self, name: str) -> Any:
+            raise self._unknown_attribute(name)
+
+        def __setattr__(self, name: str, value: object) -> None:
+            # As with pedalboard's effects, only a subclass may add attributes.
+            is_subclass = type(self).__module__ != __name__
+            if not (is_subclass or name.startswith("_") or hasattr(type(self), name)):
+                raise self._unknown_attribute(name)
+            super().__setattr__(name, value)
+
+    def _unknown_attribute(self, name: str) -> AttributeError:
+        message = f"{type(self).__name__} has no attribute {name!r}."
+        public_names = [known for known in dir(DiffusionBuffer) if not known.startswith("_")]
+        if not name.startswith("_") and hasattr(Enhancer, name):
+            message += f" Did you mean 'enhancer.{name}'?"
+        elif similar := difflib.get_close_matches(name, public_names, 1):
+            message += f" Did you mean {similar[0]!r}?"
+        return AttributeError(f"{message} The settings that can be changed are {', '.join(CONTROLS)}.")
+
+    def _set_control(self, name: str, value: object, now: bool = True) -> None:
         with self._lock:
             setattr(self.enhancer, name, value)
             if now and self._streams.stream is not None:
@@ -124,11 +154,12 @@ class DiffusionBuffer(PythonPlugin):
 
     def _fall_back_to_small(self) -> bool:
         """Change to the smaller model if none was named, and tell whether that happened."""
-        if self._load_small is None:
+        if self._fallback_arguments is None:
             return False
+        arguments, settings = self._fallback_arguments
         controls = {name: getattr(self, name) for name in CONTROLS}
-        self._streams.enhancer = self._load_small()
-        self._load_small = None
+        self._streams.enhancer = Enhancer("small", *arguments, **settings)
+        self._fallback_arguments = None
         for name, value in controls.items():
             setattr(self, name, value)
         self.reset()

@@ -1,20 +1,28 @@
 """A plug-in with a known delay, and helpers for the tests of the effect and its bridge."""
 
-import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import numpy as np
+import pedalboard
 import pytest
 
-from diffbuf.plugin_bridge.plugin import PythonPlugin
-from diffbuf.plugin_bridge.vst3 import host
+from diffbuf.plugin_bridge.vst3.plugin import PythonPlugin
 
-needs_bridge = pytest.mark.skipif(
-    host.obstacle() is not None and os.environ.get("CI") != "true", reason="the VST3 bridge is unavailable"
-)
+# On Linux, an entry stub that was not built is a failure.
+needs_bridge = pytest.mark.skipif(sys.platform != "linux", reason="the VST3 bridge works only on Linux")
+
+# Those that need no arguments.
+BUILT_IN_EFFECTS = [
+    kind
+    for kind in vars(pedalboard).values()
+    if isinstance(kind, type)
+    and issubclass(kind, pedalboard.Plugin)
+    and not issubclass(kind, pedalboard.PluginContainer | pedalboard.ExternalPlugin)
+    and kind not in (pedalboard.Plugin, pedalboard.IIRFilter, pedalboard.Convolution)
+]
 
 
 class DelayLine:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from diffbuf.plugin_bridge.chain import AnyPlugin
+from diffbuf.plugin_bridge.group import AnyPlugin
 from diffbuf.plugin_bridge.live.playout import Playout
 from diffbuf.runtime.dsp.arrays import Floats
 

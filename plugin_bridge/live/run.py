@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Self
 
-from diffbuf.plugin_bridge.chain import AnyPlugin
+from diffbuf.plugin_bridge.group import AnyPlugin
 from diffbuf.plugin_bridge.live.devices import (
     BUFFER_SECONDS,
     Device,

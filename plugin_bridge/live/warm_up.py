@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from diffbuf.plugin_bridge.chain import AnyPlugin, flatten
 from diffbuf.plugin_bridge.effect import DiffusionBuffer
+from diffbuf.plugin_bridge.group import AnyPlugin
+from diffbuf.plugin_bridge.vst3.shadow import parts_of
 
 SAFE_LOAD = 0.7
 REMEDY = "Try the model small, a higher latency_ms, more threads or a GPU."
@@ -23,7 +24,7 @@ class ChainTiming:
 
 
 def effects_in(chain: AnyPlugin) -> list[DiffusionBuffer]:
-    return [plugin for plugin in flatten(chain) if isinstance(plugin, DiffusionBuffer)]
+    return [plugin for plugin in parts_of(chain) if isinstance(plugin, DiffusionBuffer)]
 
 
 def measure_chain(chain: AnyPlugin, sample_rate: int, channels: int, block_frames: int) -> ChainTiming:

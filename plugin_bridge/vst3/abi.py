@@ -7,12 +7,12 @@ exception, even a Ctrl-C that arrives before a callback's first line.
 
 import struct
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import cffi
 import numpy as np
 
-from diffbuf.runtime.dsp.arrays import Floats
+from diffbuf.plugin_bridge.processor import TrackedProcessor
 
 Method = tuple[str, Callable[..., object]]
 """A C signature and the function behind it."""
@@ -38,17 +38,6 @@ EDIT_CONTROLLER = struct.pack(">4I", 0xDCD7BBE3, 0x7742448D, 0xA874AACC, 0x979C7
 OK, FALSE, NO_INTERFACE = 0, 1, -1
 AUDIO_MEDIA = FLOAT32 = 0
 STEREO = 0b11
-
-
-class Processor(Protocol):
-    """The signal processing behind a plug-in. The rate and the channel count may change at any call."""
-
-    def latency_samples(self, sample_rate: float, channels: int) -> int: ...
-
-    def process(self, block: Floats, sample_rate: float) -> Floats:
-        """Return as many (channels, frames) as came in, ``latency_samples`` late."""
-
-    def reset(self) -> None: ...
 
 
 def _constant(value: object, c_type: str = "int") -> Method:
@@ -95,18 +84,17 @@ class _Object:
 class Component(_Object):
     """An effect with one input and one output bus of equal width, and no parameters.
 
-    It is silent while it has no processor, and from an exception until the host resets it.
+    It is silent until it has a processor, and from an exception until the host resets it.
     Exceptions cannot cross the host, so they go to ``report``.
     """
 
     def __init__(self, report: Callable[[BaseException], None]) -> None:
         super().__init__(report)
-        self.processor: Processor | None = None
+        self.processor: TrackedProcessor | None = None
+        self.abandoned = False
+        """Whether the plug-in's Python object is gone, and the processor with it."""
         self.in_use = False
         """Whether the host may still call."""
-        self.latency_reported = False
-        """Whether the host relies on the latency, as it does until its next reset."""
-        self.failed = False
         self._speakers = STEREO
         self._sample_rate = 0.0
         ok, false = _constant(OK), _constant(FALSE)
@@ -157,8 +145,12 @@ class Component(_Object):
             createView=_constant(ffi.NULL, "void *"),
         )
 
+    def abandon(self) -> None:
+        self.processor, self.abandoned = None, True
+
     def _fail(self, error: BaseException) -> None:
-        self.failed = True
+        if self.processor is not None:
+            self.processor.failed = True
         super()._fail(error)
 
     def _set_in_use(self, in_use: bool) -> int:
@@ -187,33 +179,34 @@ class Component(_Object):
     def _set_active(self, active: int) -> int:
         # Only deactivation is a reset: the host activates again, mid-stream, when blocks grow.
         if not active and self.processor is not None:
-            self.failed = self.latency_reported = False
             self.processor.reset()
         return OK
 
     def _get_latency(self) -> int:
-        if self.processor is None or self.failed:
+        if self.processor is None or self.processor.failed:
             return 0
-        self.latency_reported = True
+        self.processor.latency_is_fixed = True
         return self.processor.latency_samples(self._sample_rate, self._speakers.bit_count())
 
     def _process(self, data: Any) -> int:
         inputs, outputs = data.input.buffers, data.output.buffers
-        channels, size = data.input.channels, 4 * data.frames
+        channels, size_bytes = data.input.channels, 4 * data.frames
         block = np.empty((channels, data.frames), np.float32)
         for channel in range(channels):
-            ffi.memmove(block[channel], inputs[channel], size)
+            ffi.memmove(block[channel], inputs[channel], size_bytes)
             # The host works in place, so a failure would otherwise let the input through.
-            ffi.memmove(outputs[channel], bytes(size), size)
-        if self.processor is not None and not self.failed:
+            ffi.memmove(outputs[channel], bytes(size_bytes), size_bytes)
+        if self.abandoned:
+            raise RuntimeError("A Python plug-in in this container was freed. Keep a reference to it.")
+        if self.processor is not None and not self.processor.failed:
             block = np.ascontiguousarray(self.processor.process(block, self._sample_rate), np.float32)
             for channel in range(channels):
-                ffi.buffer(outputs[channel], size)[:] = block[channel]
+                ffi.buffer(outputs[channel], size_bytes)[:] = block[channel]
         return OK
 
 
 class Factory(_Object):
-    """Answers for the entry stub at ``stub_path``, and hands ``component`` to the host that loads it."""
+    """The plug-in factory that the entry stub at ``stub_path`` returns. It gives the host ``component``."""
 
     def __init__(self, stub_path: str, name: str, report: Callable[[BaseException], None]) -> None:
         super().__init__(report)

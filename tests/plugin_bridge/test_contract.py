@@ -1,28 +1,27 @@
 """pedalboard's process and reset contract, and the chain that stands in for its containers."""
 
-import copy
-import pickle
+import warnings
 
 import numpy as np
 import pedalboard
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pedalboard import Compressor, Gain, HighpassFilter, Mix, Pedalboard, Reverb
-from plugins import Halver, in_blocks, needs_bridge, noise
+from plugins import BUILT_IN_EFFECTS, Halver, in_blocks, needs_bridge, noise
 
 from diffbuf.plugin_bridge import Chain
-from diffbuf.plugin_bridge.vst3 import host
+
+CANNOT_STREAM = (pedalboard.PitchShift, pedalboard.GSMFullRateCompressor)
 
 
-@pytest.fixture
-def no_bridge(monkeypatch, tmp_path):
-    monkeypatch.setattr(host, "STUB", tmp_path / "missing.so")
-
-
-@pytest.fixture(params=["alone", "without the bridge", "in our chain"])
+@pytest.fixture(
+    params=["alone", "without the bridge", "in our chain", pytest.param("in a Mix", marks=needs_bridge)]
+)
 def plugin(request):
     if request.param == "without the bridge":
         request.getfixturevalue("no_bridge")
+    if request.param == "in a Mix":
+        return Pedalboard([Gain(0), Mix([Halver(), Mix([])])])
     return Chain([Gain(0), Halver(), Gain(0)]) if request.param == "in our chain" else Halver()
 
 
@@ -73,11 +72,8 @@ def test_bad_audio_raises_what_pedalboard_raises(plugin, audio, error):
             each(audio, 16000)
 
 
-def test_flags_copies_and_a_zero_buffer(plugin):
+def test_flags_and_a_zero_buffer(plugin):
     assert plugin.is_effect and not plugin.is_instrument
-    for duplicate in (copy.copy, copy.deepcopy, pickle.dumps):
-        with pytest.raises(TypeError, match="cannot be copied"):
-            duplicate(plugin)
     with pytest.raises(ValueError, match="buffer_size"):
         plugin(noise(9), 16000, buffer_size=0)
 
@@ -99,9 +95,44 @@ def test_our_chain_equals_a_native_one(shape):
     assert_allclose(ours(audio, 44100), native(audio, 44100), atol=1e-6)
 
 
-def test_native_filters_keep_their_state_in_our_chain_when_blocks_grow():
-    chain, audio = Chain([HighpassFilter(300), Halver(), HighpassFilter(300)]), noise(9000)
-    assert_allclose(in_blocks(chain, audio, 16000, [10, 500, 4000]), chain(audio, 16000), atol=1e-6)
+@pytest.mark.parametrize("native", [kind for kind in BUILT_IN_EFFECTS if kind not in CANNOT_STREAM])
+def test_native_effects_keep_their_state_in_our_chain_when_blocks_shrink_and_grow(native):
+    chain, audio = Chain([HighpassFilter(300), Halver(), native()]), noise(2, 20000)
+    blocks = in_blocks(chain, audio, 44100, [10, 1000, 1, 2, 4000])
+    assert_allclose(blocks[:, :15000], chain(audio, 44100)[:, :15000], atol=1e-4)
+
+
+def test_our_chain_runs_whole_recordings_through_effects_that_cannot_stream():
+    audio = noise(20000)
+    output = Chain([pedalboard.PitchShift(3), Halver(0)])(audio, 16000)
+    assert_array_equal(output, pedalboard.PitchShift(3)(audio, 16000) / 2)
+
+
+def test_a_whole_call_hears_the_same_ending_as_a_stream():
+    ahead = Halver()
+    delay = ahead.line.process
+    ahead.line.process = lambda block, sample_rate: delay(block, sample_rate) + block  # 20 ms early
+    chain, audio = Chain([Reverb(), ahead]), noise(9000)
+    assert_allclose(in_blocks(chain, audio, 16000), chain(audio, 16000), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "host", [lambda effects: effects[0], Chain, pytest.param(Pedalboard, marks=needs_bridge)]
+)
+def test_many_short_whole_calls_in_a_row_draw_one_warning(host):
+    board = host([Halver(), Halver()])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for frames, reset in [(16000, True)] * 20 + [(512, False)] * 20 + [(512, True), (16000, True)] * 20:
+            board(noise(frames), 16000, reset=reset)
+        for _ in range(20):
+            Chain([Gain(0)])(noise(512), 16000)
+            Pedalboard([Gain(0)])(noise(512), 16000)
+        assert not caught
+        for _ in range(50):
+            board(noise(2, 8192), 16000)
+    assert ["reset=False" in str(warning.message) for warning in caught] == [True]
+    assert caught[0].filename == __file__
 
 
 def test_our_chain_is_a_list():
@@ -117,6 +148,11 @@ def test_our_chain_is_a_list():
     assert len(chain) == 1
     with pytest.raises(TypeError, match="effect plug-ins"):
         chain.append(print)
+    chain[1:] = iter([second, Gain(6)])
+    assert chain.pop().gain_db == 6 and chain[:] == [first, second]
+    with pytest.raises(TypeError, match="effect plug-ins"):
+        chain[:] = [second, print]
+    assert_array_equal(chain(noise(9), 16000), noise(9) / 2)
 
 
 @pytest.mark.parametrize(

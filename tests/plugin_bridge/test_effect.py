@@ -12,18 +12,12 @@ from plugins import in_blocks, needs_bridge, run_script
 from support import REPOSITORY, level_db, noisy_speech, snr_db, speech, write_gain_model
 
 from diffbuf.plugin_bridge import Chain, DiffusionBuffer
-from diffbuf.plugin_bridge.vst3 import host
 from diffbuf.runtime import Enhancer
 
 native = pytest.param(Pedalboard, marks=needs_bridge)
 hosts = pytest.mark.parametrize(
     "host", [lambda effects: effects[0], Chain, native], ids=["alone", "ours", "native"]
 )
-
-
-@pytest.fixture(scope="module")
-def small():
-    return Enhancer("small", "cpu")
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +38,7 @@ def lag(reference, delayed):
 @pytest.mark.parametrize("rate", [16000, 44100, 48000])
 def test_a_nested_native_board_equals_the_effect_alone(small, rate):
     audio, effect = noisy_speech(rate)[: 3 * rate // 2], DiffusionBuffer(small)
-    board = Pedalboard([Gain(0), Pedalboard([pedalboard.Chain([Mix([effect])])])])
+    board = Pedalboard([Gain(0), Pedalboard([pedalboard.Chain([effect])])])
     assert snr_db(expected := DiffusionBuffer(small)(audio, rate), in_blocks(board, audio, rate)) > 80
     assert snr_db(expected, board(audio, rate)) > 80
     assert snr_db(expected, small.enhance(audio, rate)) > 80
@@ -59,8 +53,7 @@ def test_the_default_effect_cleans_speech_in_a_board():
     assert snr_db(clean, board(noisy, 16000)) > snr_db(clean, noisy) + 4
 
 
-def test_without_the_bridge_our_chain_gives_the_same(small, monkeypatch, tmp_path):
-    monkeypatch.setattr(host, "STUB", tmp_path / "missing.so")
+def test_without_the_bridge_our_chain_gives_the_same(small, no_bridge):
     effect, audio = DiffusionBuffer(small), noisy_speech()[:16000]
     assert not isinstance(effect, pedalboard.Plugin)
     assert snr_db(small.enhance(audio, 16000), in_blocks(Chain([Gain(0), effect]), audio, 16000)) > 80
@@ -168,6 +161,46 @@ def test_effects_share_a_model_but_not_settings(small):
         DiffusionBuffer(small, device="cpu")
     with pytest.raises(ValueError, match="mix must be"):
         first.mix = 2
+
+
+@needs_bridge
+def test_mix_aligns_effects_of_32_and_112_ms_and_the_dry_signal(identity_model):
+    effects = [DiffusionBuffer(identity_model, latency_ms=latency_ms) for latency_ms in (32, 112)]
+    board, audio = Pedalboard([Mix([*effects, Gain(0)])]), noisy_speech()[:24000]
+    first = board(audio[:8000], 16000, reset=False)
+    effects[0].lookahead_frames = 3  # it waits for a reset here too
+    output = np.concatenate([first, board(audio[8000:], 16000, reset=False)])
+    assert snr_db(3 * audio[: -effects[1].latency_samples], output) > 60
+    assert snr_db(3 * audio, board(audio, 16000)) > 60
+
+
+@pytest.mark.parametrize("bridged", [pytest.param(True, marks=needs_bridge), False])
+def test_a_misspelt_attribute_raises_with_a_suggestion(small, bridged, request):
+    if not bridged:
+        request.getfixturevalue("no_bridge")
+    effect = DiffusionBuffer(small)
+    assert isinstance(effect, pedalboard.Plugin) == bridged
+    for name, suggestion in [
+        ("wet_level", "can be changed are mix, max_attenuation_db"),
+        ("max_attenuation", "Did you mean 'max_attenuation_db'"),
+        ("latency_ms", "Did you mean 'enhancer.latency_ms'"),
+    ]:
+        with pytest.raises(AttributeError, match=suggestion):
+            setattr(effect, name, 0.5)
+        with pytest.raises(AttributeError, match=suggestion):
+            getattr(effect, name)
+    for name in ("latency_samples", "enhancer", "bridge_obstacle"):
+        with pytest.raises(AttributeError, match="no setter"):
+            setattr(effect, name, None)
+
+
+def test_a_subclass_may_add_attributes(small):
+    class Labelled(DiffusionBuffer):
+        pass
+
+    effect = Labelled(small)
+    effect.label = "host"
+    assert effect.label == "host"
 
 
 def test_the_effect_needs_neither_portaudio_nor_torch():

@@ -13,7 +13,7 @@ from diffbuf.runtime import Enhancer
 @pytest.fixture
 def measure(monkeypatch, identity_model):
     class Standin(Enhancer):
-        def __init__(self, model, **settings):
+        def __init__(self, model="base", **settings):
             super().__init__(identity_model, **settings)
             self.model_name = model
 

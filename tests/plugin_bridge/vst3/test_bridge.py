@@ -1,6 +1,7 @@
 """A Python plug-in inside pedalboard's own containers."""
 
 import gc
+import inspect
 import weakref
 
 import numpy as np
@@ -20,16 +21,21 @@ def fail(error):
     return hook
 
 
+def test_the_entry_stub_was_built():
+    assert Halver().bridge_obstacle is None
+
+
 @pytest.mark.parametrize("rate", [16000, 44100, 48000])
 @pytest.mark.parametrize("channels", [1, 2, 6])
 def test_nested_containers_compensate_the_latency(rate, channels):
     plugin, audio = Halver(), noise(channels, 5000)
-    board = Pedalboard([Gain(0), Pedalboard([pedalboard.Chain([Mix([plugin])])])])
+    board = Pedalboard([Gain(0), Pedalboard([pedalboard.Chain([plugin])])])
     assert_array_equal(in_blocks(board, audio, rate), audio / 2)  # straight after construction
     assert_array_equal(board(audio, rate), audio / 2)
     assert plugin.reported_latency_samples == rate // 50
 
 
+@pytest.mark.filterwarnings("ignore:Many short blocks")
 def test_every_channel_count_up_to_32():
     board = Pedalboard([Halver()])
     for channels in range(1, 33):
@@ -63,18 +69,12 @@ def test_a_stream_can_pass_between_a_container_and_the_plugin():
     assert_array_equal(np.concatenate(pieces), audio[:-320] / 2)
 
 
-def test_mix_aligns_a_whole_call_and_warns_about_blocks():
-    mix, audio = Mix([Halver(), Gain(0)]), noise(3000)
-    assert_allclose(mix(audio, 16000), 1.5 * audio, atol=1e-7)
-    with pytest.warns(RuntimeWarning, match="mix option"):
-        Pedalboard([mix])(audio, 16000, reset=False)
-
-
 @pytest.mark.parametrize("error", [ZeroDivisionError("in the callback"), KeyboardInterrupt()])
 @pytest.mark.parametrize("reset", [True, False])
-def test_an_exception_reaches_the_caller_and_the_plugin_recovers(error, reset):
+@pytest.mark.parametrize("container", [Mix, pedalboard.Chain])
+def test_an_exception_reaches_the_caller_and_the_plugin_recovers(error, reset, container):
     plugin, audio = Halver(), noise(20000)
-    board = Pedalboard([HighpassFilter(1), Mix([pedalboard.Chain([plugin])])])
+    board = Pedalboard([HighpassFilter(1), container([pedalboard.Chain([plugin])])])
     plugin.line.hook = fail(error)
     with pytest.raises(type(error)) as caught:
         board(audio, 16000, reset=reset)
@@ -88,6 +88,14 @@ def test_an_exception_with_no_caller_is_printed_and_mutes(capsys):
     plugin.line.hook = fail(ZeroDivisionError("in the callback"))
     assert not pedalboard.process(noise(20000), 16000, [plugin]).any()
     assert capsys.readouterr().err.count("ZeroDivisionError: in the callback") == 1
+
+
+def test_a_plugin_that_was_freed_inside_a_container_is_an_error():
+    plugin, board = Halver(), Pedalboard()
+    inspect.unwrap(pedalboard.PluginContainer.append)(board, plugin)
+    del plugin
+    with pytest.raises(RuntimeError, match="Keep a reference"):
+        board(noise(999), 16000)
 
 
 def test_output_of_the_wrong_length_is_an_error():

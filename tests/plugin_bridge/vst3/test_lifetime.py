@@ -1,61 +1,16 @@
-"""Threads, processes, garbage collection and exit. What could hang or crash runs in its own interpreter."""
+"""Ctrl-C, processes, garbage collection and exit. What could hang or crash runs in its own interpreter."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from numpy.testing import assert_array_equal
-from pedalboard import Pedalboard
-from plugins import Halver, needs_bridge, noise, run_script
-
-from diffbuf.plugin_bridge import Chain
+from plugins import needs_bridge, run_script
 
 pytestmark = needs_bridge
 
 
-def test_a_plugin_from_another_thread_works_but_native_containers_refuse_it():
-    with ThreadPoolExecutor(1) as pool:
-        plugin = pool.submit(Halver).result()
-    assert_array_equal(Chain([plugin])(noise(999), 16000), noise(999) / 2)
-    with pytest.raises(TypeError, match=r"main thread.*Chain"):
-        Pedalboard([plugin])
-    assert_array_equal(Pedalboard([Halver()])(noise(999), 16000), noise(999) / 2)
-
-
-def test_threads_process_their_own_boards_and_a_shared_one():
-    shared, audio = Pedalboard([Halver()]), noise(30000)
-    boards = [shared] * 8 + [Pedalboard([Halver()]) for _ in range(8)]
-    with ThreadPoolExecutor(4) as pool:
-        for output in pool.map(lambda board: board(audio, 16000, 512), boards):
-            assert_array_equal(output, audio / 2)
-
-
-def test_a_board_can_be_used_while_another_thread_processes_it():
-    run_script("""
-        import threading, time
-        from pedalboard import Chain, Gain, Pedalboard
-        from plugins import Halver, noise
-
-        plugin, beside = Halver(), Chain([Gain(0)])
-        board, other_board = Pedalboard([Chain([plugin]), beside]), Pedalboard([plugin])
-        inside = threading.Event()
-        plugin.line.hook = lambda: (inside.set(), time.sleep(0.01))
-        for use in [
-            lambda: len(board), lambda: board[0], lambda: plugin in board, lambda: repr(board),
-            lambda: board.append(Gain(0)), lambda: len(beside), board.reset, other_board.reset, plugin.reset,
-        ]:
-            inside.clear()
-            thread = threading.Thread(target=board, args=(noise(2000), 16000, 512))
-            thread.start()
-            inside.wait()
-            use()
-            thread.join()
-    """)
-
-
 def test_ctrl_c_at_any_moment_reaches_the_caller():
     result = run_script("""
-        import signal
+        import signal, threading
         from pedalboard import Pedalboard, Reverb
         from plugins import Halver, noise
 
@@ -70,6 +25,9 @@ def test_ctrl_c_at_any_moment_reaches_the_caller():
                 raise AssertionError("the interrupt was swallowed")
             except KeyboardInterrupt:
                 assert (board(audio, 16000) == expected).all()
+        other = threading.Thread(target=board.reset)  # it would wait for any lock that was left held
+        other.start()
+        other.join()
     """)
     assert not result.stderr
 
@@ -95,6 +53,97 @@ def test_plugins_come_and_go_without_leaks_and_exit_is_clean(tmp_path):
     """
     assert not run_script(code, os.environ | {"TMPDIR": str(tmp_path), "ORT_DISABLE_TELEMETRY": "1"}).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_plugin_is_not_destroyed_by_a_collection_on_another_thread():
+    run_script("""
+        import gc, threading
+        from plugins import Halver
+        from diffbuf.plugin_bridge.vst3 import host
+
+        collecting, loaded = threading.Event(), threading.Event()
+
+        class Slow:
+            def __del__(self):
+                collecting.set()
+                loaded.wait()
+
+        gc.disable()
+        cycle = [Halver(), Slow()]
+        cycle.append(cycle)
+        del cycle
+        component, collector = host._loaded[0].component, threading.Thread(target=gc.collect)
+        collector.start()
+        collecting.wait()
+        Halver()
+        loaded.set()
+        collector.join()
+        assert component.abandoned and component.in_use
+        Halver()
+        assert not component.in_use
+    """)
+
+
+@pytest.mark.parametrize("board", ["Pedalboard([Reverb(), Halver()])", "Chain([Reverb(), Halver()])"])
+def test_daemon_threads_may_be_processing_at_exit(board):
+    result = run_script(f"""
+        import threading, time, types
+        from pedalboard import Pedalboard, Reverb
+        from plugins import Halver, noise
+        from diffbuf.plugin_bridge import Chain
+
+        class Linger:  # gives the threads time to ask for the GIL while the interpreter is taken apart
+            def __del__(self, sleep=time.sleep):
+                sleep(0.3)
+
+        def repeat(job, *arguments):
+            while True:
+                job(*arguments)
+
+        sys.modules["linger"] = types.ModuleType("linger")
+        sys.modules["linger"].linger, board = Linger(), {board}
+        for job in [(board, noise(99999), 16000), (board, noise(99999), 16000, 512, False), (board.reset,)]:
+            threading.Thread(target=repeat, args=job, daemon=True).start()
+        time.sleep(0.1)
+    """)
+    assert not result.stderr
+
+
+def test_an_atexit_handler_creates_and_runs_boards():
+    result = run_script("""
+        import atexit
+
+        @atexit.register  # before any other, so that it is called last
+        def handler():
+            for count in range(1, 6):
+                board = Pedalboard([Mix([Halver(), *(Gain(0) for _ in range(count))])])
+                print(board(np.ones(999), 16000)[0])
+
+        import numpy as np
+        from pedalboard import Gain, Mix, Pedalboard
+        from plugins import Halver
+
+        Halver()
+    """)
+    assert result.stdout.split() == ["1.5", "2.5", "3.5", "4.5", "5.5"]
+
+
+def test_a_process_forked_by_another_thread_gets_plugins_without_the_bridge():
+    result = run_script("""
+        import os, threading
+        from plugins import Halver
+
+        def fork():
+            if not os.fork():
+                print(Halver().bridge_obstacle, flush=True)
+                os._exit(0)
+            os.wait()
+
+        first, thread = Halver(), threading.Thread(target=fork)
+        thread.start()
+        thread.join()
+    """)
+    assert "main thread" in result.stdout
 
 
 def test_a_forked_process_uses_old_plugins_and_new_ones():
