@@ -9,7 +9,7 @@ import argparse
 import time
 
 import numpy as np
-from pedalboard import Pedalboard
+from pedalboard import Gain, Mix, Pedalboard
 
 from diffbuf.plugin_bridge import Chain, DiffusionBuffer
 from diffbuf.runtime import Enhancer
@@ -40,6 +40,7 @@ for rate in (16000, 48000):
         "the effect alone": DiffusionBuffer(enhancer),
         "diffbuf's Chain": Chain([DiffusionBuffer(enhancer)]),
         "native Pedalboard": Pedalboard([DiffusionBuffer(enhancer)]),
+        "wet and dry in a Mix": Pedalboard([Mix([DiffusionBuffer(enhancer), Gain(0)])]),
     }
     rounds = np.array(
         [
