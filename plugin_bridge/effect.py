@@ -2,7 +2,6 @@
 
 import copy
 import difflib
-import inspect
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -64,8 +63,7 @@ class DiffusionBuffer(PythonPlugin):
         # If no model is named, a live run may fall back on the smaller one.
         self._fallback_arguments = (arguments, settings) if model is None else None
         if not isinstance(model, Enhancer):
-            default = inspect.signature(Enhancer).parameters["model"].default
-            enhancer = Enhancer(default if model is None else model, *arguments, **settings)
+            enhancer = Enhancer(model, *arguments, **settings)
         elif arguments or settings.keys() - CONTROLS:
             raise TypeError(
                 f"With a ready Enhancer, an effect takes only these options: {', '.join(CONTROLS)}."

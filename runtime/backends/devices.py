@@ -43,7 +43,7 @@ def open_network(
         except CudaError as error:
             if required:
                 raise RuntimeError(f"The model does not run on CUDA: {error} Use device='cpu'.") from error
-            warnings.warn(f"The model does not run on CUDA, so the CPU is used: {error}", stacklevel=3)
+            warnings.warn(f"The model does not run on CUDA, so the CPU is used: {error}", stacklevel=4)
     if precision == "auto":
         precision = "int8" if prefer_int8 and int8_is_faster() else "fp32"
     return CpuNetwork(file, frames_per_step, threads, precision)
@@ -57,7 +57,7 @@ def int8_is_faster() -> bool:
 
 @functools.cache
 def _warn_once(message: str) -> None:
-    warnings.warn(message, stacklevel=4)
+    warnings.warn(message, stacklevel=5)
 
 
 def _check_agreement(network: Network, reference: Network, file: ModelFile, frames_per_step: int) -> None:
