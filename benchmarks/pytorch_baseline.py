@@ -10,11 +10,14 @@ from diffbuf.models import State, load_checkpoint
 class TorchNetwork:
     """Replaces an enhancer's network. ``mode`` is eager, compiled, or graph (compiled, in a CUDA graph)."""
 
-    max_batch = 1
+    precision = "fp32"
 
     def __init__(self, enhancer, mode):
         self.device, self._mode = enhancer.device, mode
         self._network = load_checkpoint(enhancer.model_name).network.to(self.device)
+        for block in self._network.modules():
+            if hasattr(block, "merges_upsampling"):  # merging kernels at every call pays only in training
+                block.merges_upsampling = False
         times = enhancer.config.network_times(enhancer.frames_per_step)
         self._t = torch.tensor(times, dtype=torch.float32, device=self.device)[None]
         self._empty = None
@@ -45,17 +48,17 @@ class TorchNetwork:
     def plan(self, waiting, done):
         return 1, 1
 
-    @torch.no_grad()
-    def run(self, x, y, pasts, calls):
-        (past,) = pasts
-        if past is None and self._empty and self._mode != "eager":
-            past = torch.cat([tensor.flatten() for tensor in self._empty])
-        out, past = self._call(torch.from_numpy(x).to(self.device), torch.from_numpy(y).to(self.device), past)
-        # A CUDA graph's next replay overwrites its outputs.
-        return out.cpu().numpy(), [past.clone() if self._mode == "graph" and self._empty else past]
+    def start(self, channels):
+        packed = self._empty and self._mode != "eager"
+        return torch.cat([tensor.flatten() for tensor in self._empty]) if packed else None
 
-    def warm_up(self, batch):
-        pass
+    @torch.no_grad()
+    def run(self, x, y, states, calls):
+        out, state = self._call(
+            *(torch.from_numpy(rows[0][None]).to(self.device) for rows in (x, y)), states[0]
+        )
+        # A CUDA graph's next replay overwrites its outputs.
+        return [(out[0].cpu().numpy(), state.clone() if self._mode == "graph" and self._empty else state)]
 
 
 def on_pytorch(enhancer, mode="eager"):

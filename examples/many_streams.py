@@ -3,7 +3,7 @@
     python examples/many_streams.py first.wav second.flac third.wav -o cleaned
 
 Each recording plays a caller, who joins a little after the one before and hangs up at its end. On
-every tick, one `process_many` steps all current callers with shared network calls.
+every tick, one `process_many` steps all current callers together, which on a GPU is one network call.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import soundfile
 
 from diffbuf.runtime import Enhancer, Stream
 
-TICK_S = 0.064  # one step of the bundled models
+TICK_S = 0.064  # one step of base or small
 
 
 @dataclass
@@ -42,15 +42,15 @@ while waiting or calls:
         source = soundfile.SoundFile(path)
         rate, channels = source.samplerate, source.channels
         sink = soundfile.SoundFile(arguments.output / f"call-{number}.wav", "x", rate, channels, "FLOAT")
-        calls.append(Call(source, enhancer.stream(rate, channels), sink))
+        calls.append(Call(source, enhancer.stream(rate, channels, channels_last=True), sink))
 
-    blocks = [c.source.read(round(TICK_S * c.source.samplerate), "float32", always_2d=True).T for c in calls]
+    blocks = [c.source.read(round(TICK_S * c.source.samplerate), "float32", always_2d=True) for c in calls]
     cleaned = enhancer.process_many([call.stream for call in calls], blocks)
 
     for call, block in zip(calls, cleaned, strict=True):
-        call.sink.write(block.T)
+        call.sink.write(block)
         if block.size == 0:
-            call.sink.write(call.stream.flush().T)
+            call.sink.write(call.stream.flush())
             print(f"{call.sink.name}: {call.stream.latency_samples} samples behind {call.source.name}")
             call.source.close()
             call.sink.close()

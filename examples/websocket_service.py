@@ -15,7 +15,6 @@ import contextlib
 import json
 from urllib.parse import parse_qsl, urlsplit
 
-import numpy as np
 from websockets import CloseCode, ConnectionClosed
 from websockets.asyncio.server import ServerConnection, serve
 
@@ -25,10 +24,6 @@ MAX_MESSAGE_BYTES = 2**16
 MAX_QUEUED_MESSAGES = 4
 MAX_CHANNELS = 2
 TIMEOUT_S = 30
-
-
-def to_pcm(audio: np.ndarray) -> bytes:
-    return np.rint(audio.T * 32768).clip(-32768, 32767).astype("<i2").tobytes()
 
 
 async def clean(enhancer: Enhancer, client: ServerConnection) -> None:
@@ -42,12 +37,13 @@ async def clean(enhancer: Enhancer, client: ServerConnection) -> None:
     # The next message is taken only once the answer has gone out. A client that sends too fast, or
     # does not read, fills the small queues and is then held back by TCP.
     while (message := await asyncio.wait_for(client.recv(), TIMEOUT_S)) != "end":
-        if isinstance(message, str) or len(message) % (2 * channels):
+        if isinstance(message, str):
             raise ValueError('Send whole frames of 16-bit PCM, or the text "end".')
-        block = np.frombuffer(message, "<i2").reshape(-1, channels).T / np.float32(32768)
-        cleaned = await asyncio.to_thread(stream.process, block)
-        await asyncio.wait_for(client.send(to_pcm(cleaned)), TIMEOUT_S)
-    await client.send(to_pcm(await asyncio.to_thread(stream.flush)))
+        cleaned = await asyncio.to_thread(stream.process_pcm16, message)
+        await asyncio.wait_for(client.send(cleaned), TIMEOUT_S)
+    await client.send(
+        await asyncio.to_thread(stream.process_pcm16, bytes(2 * channels * stream.latency_samples))
+    )
 
 
 async def main(model: str, host: str, port: int, max_clients: int) -> None:

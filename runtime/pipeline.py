@@ -15,6 +15,8 @@ from diffbuf.runtime.dsp.tape import Tape
 from diffbuf.runtime.dsp.top_band import TopBand
 from diffbuf.runtime.settings import Settings
 
+_FRAMES_AT_ONCE = 48  # more would leave the cache
+
 
 class Pipeline:
     """The signal path for all channels of a stream.
@@ -87,9 +89,11 @@ class Pipeline:
 
     def synthesise(self) -> None:
         """Turn the frames that the buffers have finished into samples."""
-        start, stop = self._synthesis.frames, self.buffers[0].clean.end
-        if start == stop:
-            return
+        end = self.buffers[0].clean.end
+        for start in range(self._synthesis.frames, end, _FRAMES_AT_ONCE):
+            self._synthesise(start, min(start + _FRAMES_AT_ONCE, end))
+
+    def _synthesise(self, start: int, stop: int) -> None:
         estimates = np.array([self.buffers[index].clean.read(start, stop) for index in self._buffer_of])
         noisy = self._spectra.read(start, stop)
         clean = expand(estimates, self._front_end) * self._frame_levels.read(start, stop)

@@ -29,12 +29,10 @@ def quantise(graph: Graph, range_of: Callable[[str], Floats]) -> None:
     The first and last convolutions are narrow, and stay in float32 with the norms and the head.
     """
     quantiser = _Quantiser(graph, range_of)
-    for node in list(graph.nodes):
-        if quantiser.is_wide_convolution(node):
-            out = quantiser.convolution(node)
+    for node in reversed(list(graph.nodes)):  # so that a whole is found before its phases
+        if out := quantiser.computed(name := node.output[0]):
             ordered = graph.add("Transpose", [out.name], f"{out.name}/first", perm=_CHANNELS_FIRST)
-            graph.types[ordered] = graph.types[node.output[0]]._replace(dtype=np.dtype(np.uint8))
-            graph.add("DequantizeLinear", [ordered, *_parameters(out)], node.output[0])  # replaces the node
+            graph.add("DequantizeLinear", [ordered, *_parameters(out)], name)  # replaces the node
     graph.tidy()
 
 
@@ -49,16 +47,49 @@ class _Quantiser:
         self._graph, self._range_of, self._makers = graph, range_of, graph.makers()
         self._twins: dict[tuple[str, int | None], _Quantised] = {}
 
-    def is_wide_convolution(self, node: onnx.NodeProto) -> bool:
-        kernel = self._graph.constants.get(node.input[1]) if node.op_type == "Conv" else None
-        dense = kernel is not None and attributes_of(node).get("group", 1) == 1
-        return kernel is not None and dense and kernel.ndim == 4 and min(kernel.shape[:2]) >= _FEWEST_CHANNELS
+    def computed(self, name: str, scales: Floats | None = None) -> _Quantised | None:
+        """The twin of a wide convolution's output, or of several that are interleaved. Otherwise None."""
+        if not self._is_computed(name):
+            return None
+        if (name, _MIDDLE) in self._twins:
+            return self._twins[name, _MIDDLE]
+        node = self._makers[name]
+        out = (
+            self._calibrated(name, _MIDDLE)
+            if scales is None
+            else _Quantised(self._new_name(name, _MIDDLE), scales, _MIDDLE)
+        )
+        self._twins[name, _MIDDLE] = out
+        if node.op_type == "Conv":
+            self._convolve(node, out)
+            return out
+        # Channels last, interleaving bins or frames only joins long runs of bytes.
+        phases = [twin.name for part in self._phases(node) if (twin := self.computed(part, out.scales))]
+        axis = attributes_of(self._makers[node.input[0]])["axis"] - 1
+        joined = self._graph.add("Concat", phases, f"{out.name}/joined", axis=axis)
+        self._graph.add("Reshape", [joined, np.array(self._graph.types[out.name].shape)], out.name)
+        return out
 
-    def convolution(self, node: onnx.NodeProto) -> _Quantised:
-        if (key := (node.output[0], _MIDDLE)) in self._twins:
-            return self._twins[key]
+    def _is_computed(self, name: str) -> bool:
+        if (node := self._makers.get(name)) is None:
+            return False
+        if node.op_type != "Conv":
+            return bool(phases := self._phases(node)) and all(map(self._is_computed, phases))
+        kernel, dense = self._graph.constants[node.input[1]], attributes_of(node).get("group", 1) == 1
+        return bool(dense and min(kernel.shape[:2]) >= _FEWEST_CHANNELS)
+
+    def _phases(self, node: onnx.NodeProto) -> list[str]:
+        """The tensors whose bins or frames this node interleaves, as the exporter writes that."""
+        join = self._makers.get(node.input[0]) if node.op_type == "Reshape" else None
+        if not (join and join.op_type == "Concat" and attributes_of(join)["axis"] in (3, 4)):
+            return []
+        shape, makers = self._graph.types[node.output[0]].shape, [self._makers[part] for part in join.input]
+        if len(shape) != 4 or shape[1] != self._graph.types[join.output[0]].shape[1]:
+            return []
+        return [(maker.input if maker.op_type == "Unsqueeze" else maker.output)[0] for maker in makers]
+
+    def _convolve(self, node: onnx.NodeProto, out: _Quantised) -> None:
         constants, source = self._graph.constants, self._twin(node.input[0], None)
-        out = self._twins[key] = self._calibrated(node.output[0], _MIDDLE)
         # The operator has one scale for its input and one for its output, so the kernel takes the rest.
         kernel = constants[node.input[1]] * source.scales[:, None, None]
         steps = np.maximum(np.abs(kernel).max((1, 2, 3)), 1e-20) / _LARGEST_WEIGHT
@@ -76,14 +107,13 @@ class _Quantiser:
         self._graph.add(
             "QLinearConv", inputs, out.name, domain="com.microsoft", channels_last=1, **attributes_of(node)
         )
-        return out
 
     def _twin(self, name: str, zero: int | None) -> _Quantised:
         """``zero=None`` leaves the zero point to the tensor's range."""
+        if twin := self.computed(name):
+            return twin
         if (name, zero) not in self._twins:
             node = self._makers.get(name)
-            if node and self.is_wide_convolution(node):
-                return self.convolution(node)
             self._twins[name, zero] = (node and self._moved(node, zero)) or self._converted(name, zero)
         return self._twins[name, zero]
 

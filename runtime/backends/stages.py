@@ -8,8 +8,10 @@ import functools
 import threading
 from collections.abc import Sequence
 
+import numpy as np
 import onnx
 import onnxruntime as ort
+from onnx import helper
 
 from diffbuf.runtime.backends.graph import Graph
 from diffbuf.runtime.backends.network import session_options
@@ -17,41 +19,61 @@ from diffbuf.runtime.dsp.arrays import Floats
 
 Tensors = dict[str, Floats]
 
+# They would move int8's conversions to slower places, and repeat them.
+_HARMFUL_OPTIMISERS = [
+    "TransposeOptimizer",
+    "TransposeOptimizer_CPUExecutionProvider",
+    "EnsureUniqueDQForNodeUnit",
+]
+
 
 class Stage:
-    """Some of a graph's nodes, loaded. ``needed_later`` names the tensors that other stages read."""
+    """Some of a graph's nodes, loaded. ``needed_later`` names the tensors that later stages read."""
 
     def __init__(
         self, graph: Graph, nodes: list[onnx.NodeProto], needed_later: set[str], threads: int
     ) -> None:
+        nodes = _pack_state(graph, nodes)
         made = [name for node in nodes for name in node.output]
         read = {name for node in nodes for name in node.input if name}
-        self._own_state = [old for old, new in graph.state.items() if new in made]
-        self._inputs = sorted(read - {*made, *graph.constants, *self._own_state})
-        self._next_state = [graph.state[old] for old in self._own_state]
-        self._outputs = list(
-            dict.fromkeys([*self._next_state, *(name for name in made if name in needed_later)])
-        )
-        self._state_needed_later = needed_later.intersection(self._own_state)
+        self._state = [old for old, new in graph.state.items() if new in made]
+        self._inputs = sorted(read - {*made, *graph.constants, *self._state})
+        self._outputs = [name for name in made if name in needed_later]
+        self._fetched = [*self._outputs, *(graph.state[old] for old in self._state)]
         options = session_options(threads)
         _share_memory()
         options.add_session_config_entry("session.use_env_allocators", "1")
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
         self._session = ort.InferenceSession(
-            graph.serialise(nodes, [*self._inputs, *self._own_state], self._outputs),
+            graph.serialise(nodes, [*self._inputs, *self._state], self._fetched),
             options,
             ["CPUExecutionProvider"],
             enable_fallback=0,
-            disabled_optimizers=["TransposeOptimizer"],  # it would move int8's transposes to slower places
+            disabled_optimizers=_HARMFUL_OPTIMISERS,
         )
         self._session._model_bytes = None  # a copy of all weights, kept only to change providers
 
     def run(self, tensors: Tensors, state: Tensors) -> None:
         """Add this stage's results to one call's ``tensors``, and replace its part of ``state``."""
-        feed = {name: state[name] for name in self._own_state}
-        tensors.update((name, feed[name]) for name in self._state_needed_later)
-        feed.update((name, tensors[name]) for name in self._inputs)
-        tensors.update(zip(self._outputs, self._session.run(self._outputs, feed), strict=True))
-        state.update(zip(self._own_state, map(tensors.__getitem__, self._next_state), strict=True))
+        feed = {name: state[name] for name in self._state} | {name: tensors[name] for name in self._inputs}
+        results = self._session.run(self._fetched, feed)
+        tensors.update(zip(self._outputs, results, strict=False))
+        state.update(zip(self._state, results[len(self._outputs) :], strict=True))
+
+
+def _pack_state(graph: Graph, nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """The nodes, with their norms' sums as one state. Each input costs more than copying those does."""
+    made = {name for node in nodes for name in node.output}
+    names = [old for old, new in graph.state.items() if new in made and graph.types[old].shape[2:] == (1,)]
+    if not names:
+        return nodes
+    sizes, pack = [graph.types[name].shape[1] or 0 for name in names], f"{names[0]}/pack"
+    graph.constants[f"{pack}/sizes"] = np.array(sizes)
+    split = helper.make_node("Split", [pack, f"{pack}/sizes"], names, axis=1)
+    join = helper.make_node("Concat", [graph.state.pop(name) for name in names], [f"{pack}/next"], axis=1)
+    graph.state[pack] = join.output[0]
+    graph.types[pack] = graph.types[join.output[0]] = graph.types[names[0]]._replace(shape=(1, sum(sizes), 1))
+    return [split, *nodes, join]
 
 
 @functools.cache
@@ -109,12 +131,12 @@ def run_calls(stages: list[Stage], calls: list[Tensors], state: Tensors, threads
                 turn.release()
 
     # Plain threads, because an executor takes no work once the main thread has ended.
-    helpers = [threading.Thread(target=work, args=(first,), name="diffbuf") for first in range(1, threads)]
-    for helper in helpers:
-        helper.start()
+    others = [threading.Thread(target=work, args=(first,), name="diffbuf") for first in range(1, threads)]
+    for other in others:
+        other.start()
     work(0)
-    for helper in helpers:
-        helper.join()
+    for other in others:
+        other.join()
     if errors:
         raise errors[0]
     return [outputs[index] for index in range(len(calls))]

@@ -36,13 +36,14 @@ class TrackedLevel:
 
     def of_power(self, powers: Floats) -> Floats:
         """The levels of the next frames, given the mean power of their bins."""
-        levels = []
-        for rms in np.sqrt(powers).tolist():
-            self._recent.append(max(rms, LEVEL_FLOOR))
-            self._held = max(self._recent[-1], LEVEL_RELEASE * self._held)
+        levels, held, recent = [], self._held, self._recent
+        for rms in np.maximum(np.sqrt(powers), LEVEL_FLOOR).tolist():
+            held = rms if rms > LEVEL_RELEASE * held else LEVEL_RELEASE * held
+            recent.append(rms)
             # The cap keeps one bang from pushing the next seconds of speech below the trained range.
-            levels.append(min(self._held, RECENT_HEADROOM * max(self._recent)) / LEVEL_TARGET)
-        return np.array(levels, np.float32)
+            levels.append(held if held <= RECENT_HEADROOM * rms else min(held, RECENT_HEADROOM * max(recent)))
+        self._held = held
+        return np.array(levels, np.float32) / np.float32(LEVEL_TARGET)
 
 
 class PeakSoFar:

@@ -3,12 +3,15 @@
 import functools
 import math
 from fractions import Fraction
+from typing import TypeVar
 
 import numpy as np
 
 from diffbuf.runtime.dsp.arrays import Floats
 from diffbuf.runtime.dsp.sinc import sinc_table
 from diffbuf.runtime.dsp.tape import Tape, windows
+
+Count = TypeVar("Count", int, np.ndarray)
 
 _ZERO_CROSSINGS = 16  # a side: 1 ms at 16 kHz
 _KAISER_BETA = 7.0  # 70 dB of stop band
@@ -52,7 +55,7 @@ class Resampler:
         """The outputs that this many inputs complete."""
         return max(0, -((self.half_width - inputs) * self._outputs // self._inputs))
 
-    def needed(self, outputs: int) -> int:
+    def needed(self, outputs: Count) -> Count:
         """The inputs that complete this many outputs."""
         return (outputs - 1) * self._inputs // self._outputs + self.half_width + 1
 

@@ -102,8 +102,8 @@ class TopBand:
         self.noisy.forget(self.upsampler.first_needed(self._analysed))
         _, spectra = self._analysis.push(lost)
 
-        guides = [self._guiding_frame(frame) for frame in range(first, self._analysis.frames)]
-        guide = self._guide.read(guides[0], guides[-1] + 1)[:, np.subtract(guides, guides[0])]
+        guides = self._guiding_frames(np.arange(first, self._analysis.frames))
+        guide = self._guide.read(guides[0], guides[-1] + 1)[:, guides - guides[0]]
         self._guide.forget(guides[-1])
         bands = guide[..., :-3].reshape(*guide.shape[:2], 2, -1)
         scales, lowest, highest = guide[..., -3:-2], guide[..., -2:-1], guide[..., -1:]
@@ -119,7 +119,7 @@ class TopBand:
         cleaned = spectra * np.minimum(np.maximum(gains, lowest), highest)
         self._top.append(self._synthesis.push(self._link(spectra, cleaned) if self._link else cleaned))
 
-    def _guiding_frame(self, frame: int) -> int:
-        """The newest of the model's frames that is sure to be there when this one is needed."""
-        samples = self.upsampler.needed(max(0, frame - 1) * self._own.hop + 1)
+    def _guiding_frames(self, frames: np.ndarray) -> np.ndarray:
+        """For each frame, the newest of the model's that is sure to be there when it is needed."""
+        samples = self.upsampler.needed(np.maximum(frames - 1, 0) * self._own.hop + 1)
         return (samples + self._model.n_fft // 2 - 1) // self._model.hop

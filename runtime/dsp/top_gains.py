@@ -18,9 +18,11 @@ GUIDE_HZ = np.array([200, 700, 1500, 2500, 3500, 4500, 5300, 6000, 6700, 7400])
 """The centres of the bands in which the model is watched."""
 BAND_HZ = np.geomspace(6400, 21000, 20)
 LOWEST_HZ, HIGHEST_HZ = 5800, 22000
+FEATURES = 3 * len(BAND_HZ) + 4 * len(GUIDE_HZ) + 1
 FLOOR = 1e-7
 """The least power that counts, relative to the level."""
 _STEADY_KEEP = 0.98  # 0.4 s
+_NOISE_KEEP = 0.99
 
 
 class TopFeatures:
@@ -29,7 +31,7 @@ class TopFeatures:
     def __init__(self, hz: np.ndarray) -> None:
         self.bands = triangles(hz, BAND_HZ)
         self._averaging = averaging(self.bands * (hz < HIGHEST_HZ))
-        self._steady = FadingSum()
+        self._steady, self._noise = FadingSum(), FadingSum()
 
     def __call__(self, power: Floats, guide: Floats) -> tuple[Floats, Floats, Floats]:
         """The features of each frame, and how far each bin stands out of its band: steadily, and now.
@@ -44,9 +46,18 @@ class TopFeatures:
         steady_peaks = steady * by_frame(by_frame(1 / steady, self._averaging), self.bands)
         total = by_frame(power, self._averaging)
         between_peaks = by_frame(power / steady_peaks, self._averaging)
-        powers = np.concatenate([total, between_peaks, guide[:, :, 0], guide[:, :, 1]], 2)
-        model_gains = np.sqrt(guide[:, :, 1] / (guide[:, :, 0] + FLOOR)).clip(max=1.2)
-        features = np.concatenate([0.2 * np.log(np.maximum(powers, FLOOR)) + 1.5, model_gains], 2)
+        heard, kept = guide[:, :, 0] + FLOOR, guide[:, :, 1]
+        levels = 0.2 * np.log(np.maximum(np.concatenate([between_peaks, heard, total, kept], 2), FLOOR))
+        model_gains = np.minimum(kept / heard, 1)
+
+        # The noise is what the first two of those have been lately, while the model kept next to nothing.
+        pause = (1 - model_gains.mean(2, keepdims=True)) ** 16 + 1e-4
+        tracked = levels[..., : len(BAND_HZ) + len(GUIDE_HZ)]
+        noise = self._noise(np.concatenate([pause * tracked, pause], 2), _NOISE_KEEP)
+        above_noise = 2 * (tracked - noise[..., :-1] / noise[..., -1:])
+        features = np.concatenate(
+            [levels + 1.5, np.sqrt(model_gains), above_noise, np.tanh(0.2 * noise[..., -1:])], 2
+        )
         return features, steady_peaks, power / by_frame(between_peaks, self.bands)
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from support import REPOSITORY, STORED, noisy_speech, snr_db
 
-from diffbuf.export import export_checkpoint
 from diffbuf.runtime import Enhancer
 from diffbuf.runtime.model_file import locate
 
@@ -19,13 +18,25 @@ def test_the_documented_loop_equals_the_runtime():
     assert snr_db(expected, documented["enhance"](locate("small"), audio)) > 80
 
 
+def test_the_documented_test_vectors_are_written(tmp_path, monkeypatch):
+    page = (REPOSITORY / "docs" / "model-file.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    before, after = (np.fromfile(name, "f4") for name in ("input.f32", "output.f32"))
+    assert len(before) == len(after) == 32000 and 0 < after.std() < before.std()
+
+
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize(("name", "export"), [("onnx", False), ("onnx", True), ("safetensors", True)])
-def test_files_of_format_1_still_give_their_output(tmp_path, name, export):
+def test_stored_files_still_give_their_output(tmp_path, version, name, export):
     """Never regenerate these files: they stand for what users have stored."""
-    path = STORED / f"format1.{name}"
+    path = STORED / f"format{version}.{name}"
     if export:
-        path = export_checkpoint(path, tmp_path / "again.onnx").path
+        path = pytest.importorskip("diffbuf.export").export_checkpoint(path, tmp_path / "again.onnx").path
     audio = np.sin(np.arange(2000.0) ** 2 / 3000)
-    assert snr_db(np.load(STORED / "format1_output.npy"), Enhancer(path, "cpu").enhance(audio, 16000)) > 80
+    assert (
+        snr_db(np.load(STORED / f"format{version}_output.npy"), Enhancer(path, "cpu").enhance(audio, 16000))
+        > 80
+    )
     whole, staged = (Enhancer(path, "cpu", threads=n, offline=True).enhance(audio, 16000) for n in (1, 2))
     assert snr_db(whole, staged) > 100

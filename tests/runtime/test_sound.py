@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from scipy.signal import butter, sosfiltfilt
 from support import level_db, noise, noisy_speech, snr_db, speech
+from voices import band, held_note, lost_share, whispered
 
 from diffbuf.runtime import Enhancer
 from diffbuf.runtime.model_file import BUNDLED
@@ -16,10 +16,6 @@ def enhancer(request):
 
 def pause(audio, rate):
     return audio[int(2.95 * rate) : int(3.3 * rate)]
-
-
-def above_9_khz(audio):
-    return sosfiltfilt(butter(10, 9000, "highpass", fs=48000, output="sos"), audio)
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 48000])
@@ -35,7 +31,7 @@ def test_clean_speech_keeps_its_upper_band_and_its_onsets(enhancer):
     clean = speech(48000)
     out = enhancer.enhance(clean, 48000)
     assert snr_db(clean, out) > 25
-    assert level_db(above_9_khz(out)) > level_db(above_9_khz(clean)) - 1
+    assert level_db(band(out, 9000, 23000, 48000)) > level_db(band(clean, 9000, 23000, 48000)) - 1
     # The first sentence starts with a burst. The second starts 20 dB below its vowel, much like a noise.
     for silence_ends, first_loss_db in ((0, 1), (3 * 48000, 8)):
         start = silence_ends + np.argmax(np.abs(clean[silence_ends:]) > 0.01)
@@ -44,6 +40,25 @@ def test_clean_speech_keeps_its_upper_band_and_its_onsets(enhancer):
             (np.s_[start + 1920 : start + 3840], 1),
         ):
             assert level_db(out[part]) > level_db(clean[part]) - loss_db
+
+
+@pytest.mark.parametrize(
+    ("voice", "snr"),
+    [
+        pytest.param(lambda: held_note(220), 25, id="low note"),
+        pytest.param(lambda: held_note(660), 25, id="high note"),
+        pytest.param(lambda: whispered(speech()[:46000]), 25, id="whisper"),
+        pytest.param(lambda: band(speech()[:46000], 300, 3000), 75, id="radio"),
+        pytest.param(lambda: speech(10000), 25, id="high voice"),
+    ],
+)
+def test_unusual_voices_are_kept(enhancer, voice, snr):
+    assert lost_share(enhancer.enhance, voice(), snr) <= 0.05
+
+
+def test_pauses_do_not_go_dead(enhancer):
+    noisy = noisy_speech()
+    assert level_db(pause(enhancer.enhance(noisy, 16000), 16000)) > level_db(pause(noisy, 16000)) - 41
 
 
 def test_the_stereo_image_stays_and_opposite_phases_do_not_cancel(enhancer):

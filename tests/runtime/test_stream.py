@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import in_blocks, noise, noisy_speech, snr_db, write_gain_model
@@ -107,6 +106,7 @@ def test_a_failure_on_one_thread_reaches_the_caller(monkeypatch):
     ("n_fft", "hop", "window"), [(638, 160, "hann"), (510, 128, "sqrthann"), (63, 50, "hann")]
 )
 def test_other_front_ends_equal_torchs(tmp_path, n_fft, hop, window, compression):
+    torch = pytest.importorskip("torch")
     front_end = FrontEnd(16000, n_fft, hop, window, compression, 0.7, 0.3, "none")
     gain, audio = np.linspace(1, 0.2, front_end.bins), np.pad(noise(4000), (0, 1400))
     path = write_gain_model(tmp_path / "tilt.onnx", gain, ModelConfig(front_end))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support import in_blocks, noise, snr_db, speech
+from voices import wandering_share
 
 from diffbuf.runtime import Enhancer
 
@@ -10,16 +11,6 @@ from diffbuf.runtime import Enhancer
 @pytest.fixture(scope="module")
 def enhancers():
     return [Enhancer("small", "cpu", offline=True, threads=1, link_channels=link) for link in (True, False)]
-
-
-def wandering_share(out, voice, pan, rate):
-    """Of the spoken 50 ms frames, those in which the talker has moved by over 3 dB."""
-    out, voice = (
-        x[..., : len(voice) // rate * rate].reshape(*x.shape[:-1], -1, rate // 20) for x in (out, voice)
-    )
-    power = np.mean(voice**2, 1)
-    left, right = np.sum(out * voice, 2)[:, power > power.max() / 100] / np.array(pan)[:, None]
-    return np.mean(np.abs(20 * np.log10(np.abs(left / right))) > 3)
 
 
 @pytest.mark.parametrize(("rate", "pan"), [(16000, (1, 0.4)), (48000, (-0.4, 1))])

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from scipy.signal import butter, resample_poly, sosfiltfilt
+from scipy.signal import resample_poly
 from support import level_db, noise, snr_db, speech, write_gain_model
+from voices import band
 
 from diffbuf.runtime import Enhancer
 from diffbuf.runtime.config import ModelConfig
@@ -15,10 +16,6 @@ RATES = [32000, 44100, 48000, 96000]
 @pytest.fixture(scope="module", params=["small", "base"])
 def enhancer(request):
     return Enhancer(request.param, "cpu", threads=1, offline=request.param == "base")
-
-
-def between(audio, low_hz, high_hz, rate):
-    return sosfiltfilt(butter(10, [low_hz, high_hz], "bandpass", fs=rate, output="sos"), audio)
 
 
 def spoken(audio, rate):
@@ -37,26 +34,26 @@ def test_a_whine_falls_under_speech(enhancer, rate, hz):
 def test_hiss_above_a_voice_that_ends_at_8_khz_falls(enhancer, rate, level):
     voice = resample_poly(speech(), rate, 16000, window=("kaiser", 10))[: 3 * rate]
     noisy = voice + noise(len(voice), level=level)
-    before, after = (level_db(between(x, 9500, 15000, rate)) for x in (noisy, enhancer.enhance(noisy, rate)))
+    before, after = (level_db(band(x, 9500, 15000, rate)) for x in (noisy, enhancer.enhance(noisy, rate)))
     assert after < before - 25
 
 
 @pytest.mark.parametrize("rate", [22050, *RATES])
 def test_clean_treble_comes_through(enhancer, rate):
     clean = speech(rate)[: 3 * rate]
-    assert snr_db(*(between(x, 8000, 10800, rate) for x in (clean, enhancer.enhance(clean, rate)))) > 20
+    assert snr_db(*(band(x, 8000, 10800, rate) for x in (clean, enhancer.enhance(clean, rate)))) > 20
 
 
 def test_noisy_treble_gains_and_the_level_does_not_matter(enhancer):
     clean = speech(48000)
     noisy = clean + noise(len(clean), level=0.02)
     out = enhancer.enhance(noisy, 48000)
-    wanted, before, after = (between(x, 8500, 23000, 48000) for x in (clean, noisy, out))
+    wanted, before, after = (band(x, 8500, 23000, 48000) for x in (clean, noisy, out))
     assert snr_db(wanted, after) > max(snr_db(wanted, before) + 10, 5)
     assert (
         snr_db(
-            between(out, 8500, 23000, 48000),
-            between(32 * enhancer.enhance(noisy / 32, 48000), 8500, 23000, 48000),
+            band(out, 8500, 23000, 48000),
+            band(32 * enhancer.enhance(noisy / 32, 48000), 8500, 23000, 48000),
         )
         > 30
     )
