@@ -1,9 +1,8 @@
-"""``diffbuf enhance``: a file, a pipe or a folder."""
+"""``diffbuf enhance``: files, a pipe or folders."""
 
 import functools
 import signal
 import sys
-import time
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,17 +12,45 @@ from diffbuf.cli.options import enhancer_options
 
 
 @click.command()
-@click.argument("source", metavar="IN", type=click.Path(exists=True, allow_dash=True, path_type=Path))
+@click.argument(
+    "sources",
+    metavar="IN...",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, allow_dash=True, path_type=Path),
+)
 @click.option(
     "-o",
     "--output",
-    "target",
     metavar="OUT",
     required=True,
-    type=click.Path(allow_dash=True, readable=False, path_type=Path),
+    type=click.Path(allow_dash=True, readable=False),
     help="The file, whose extension sets its format, or the folder to write. - is standard output.",
 )
+@click.option(
+    "--format", "extension", metavar="EXTENSION", help="The format of the outputs in a folder, such as flac."
+)
 @click.option("--overwrite", is_flag=True, help="Replace outputs that exist. The input is never replaced.")
+@click.option(
+    "--track",
+    "tracks",
+    metavar="N",
+    multiple=True,
+    type=click.IntRange(min=1),
+    help="Clean only this audio track, counted from 1. Repeatable. Default: all.",
+)
+@click.option(
+    "--keep",
+    metavar="START-END",
+    multiple=True,
+    help="Leave a range such as 0:00-0:12 untouched. Repeatable.",
+)
+@click.option(
+    "--removed",
+    metavar="FILE",
+    type=click.Path(allow_dash=True, readable=False, path_type=Path),
+    help="Also write what was taken out.",
+)
 @click.option(
     "--plot",
     metavar="[PICTURE]",
@@ -41,43 +68,60 @@ from diffbuf.cli.options import enhancer_options
 @click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
 @enhancer_options
 def enhance(
-    source: Path,
-    target: Path,
+    sources: tuple[Path, ...],
+    output: str,
+    extension: str | None,
     overwrite: bool,
+    tracks: tuple[int, ...],
+    keep: tuple[str, ...],
+    removed: Path | None,
     plot: str | None,
     jobs: int | None,
     ray_address: str | None,
     quiet: bool,
     settings: dict[str, Any],
 ) -> None:
-    """Clean a recording, or every recording in a folder.
+    """Clean recordings, the sound of videos, or all of those in folders.
 
-    IN is a WAV, FLAC, AIFF, Ogg, Opus, MP3 or M4A file, a folder, or - for standard input. The output
-    keeps the rate, channels, length, alignment and sample format.
+    IN is a file in any format that FFmpeg decodes, a folder, or - for standard input. The output keeps the
+    rate, channels, length, alignment, sample format and metadata, and a video keeps its picture.
     """
-    if (str(source) == "-" and sys.stdin.isatty()) or (str(target) == "-" and sys.stdout.isatty()):
-        raise click.UsageError("- stands for a pipe, but there is a terminal at its other end.")
     for number in (signal.SIGINT, signal.SIGTERM):
         previous = signal.signal(number, _interrupt)
         click.get_current_context().call_on_close(functools.partial(signal.signal, number, previous))
 
-    if str(source) != "-" and source.is_dir():
-        if plot is not None or str(target) == "-":
-            raise click.UsageError("--plot and -o - are for one file, not for a folder.")
+    from diffbuf.files.containers import STANDARD_STREAM
+    from diffbuf.files.formats import suffix_of
+    from diffbuf.files.jobs.console import outlive_standard_error, run_with_progress
+    from diffbuf.files.jobs.file import FileJob
+    from diffbuf.files.jobs.keeping import parse_range
+    from diffbuf.files.jobs.tree import target_of
+
+    outlive_standard_error()
+    source, target, suffix = sources[0], Path(output), extension and suffix_of(extension)
+    piped_in, piped_out = STANDARD_STREAM in sources, STANDARD_STREAM in (target, removed)
+    if (piped_in and sys.stdin.isatty()) or (piped_out and sys.stdout.isatty()):
+        raise click.UsageError("- stands for a pipe, but there is a terminal at its other end.")
+    make_job = functools.partial(
+        FileJob, overwrite=overwrite, tracks=tracks, keep=tuple(map(parse_range, keep))
+    )
+
+    if sources[1:] or (source.is_dir() and not piped_in):
+        if plot is not None or removed or piped_in or piped_out:
+            raise click.UsageError("--plot, --removed and - are for one file, not for many.")
         from diffbuf.files.jobs.folder import enhance_folder
 
-        if not enhance_folder(source, target, settings, overwrite, jobs, ray_address, quiet):
+        if not enhance_folder(sources, target, suffix, make_job, settings, jobs, ray_address, quiet):
             sys.exit(1)
         return
 
     if ray_address is not None:
         raise click.UsageError("--ray shares out the files of a folder, but IN is one file.")
-    if target.is_dir() and "-" not in (str(source), str(target)):
-        target /= source.name
-    if plot == "" and str(target) == "-":
+    target = target_of(source, output, suffix)
+    if plot == "" and target == STANDARD_STREAM:
         raise click.UsageError("With -o -, --plot needs the name of a picture.")
     picture = None if plot is None else Path(plot or target.with_suffix(".png"))
-    _enhance_one(source, target, picture, overwrite, quiet, settings)
+    run_with_progress(make_job(source, target, removed=removed, plot=picture), settings, quiet)
 
 
 class _Interrupt(KeyboardInterrupt, Exception):
@@ -86,35 +130,3 @@ class _Interrupt(KeyboardInterrupt, Exception):
 
 def _interrupt(*_: object) -> NoReturn:
     raise _Interrupt
-
-
-def _enhance_one(
-    source: Path, target: Path, plot: Path | None, overwrite: bool, quiet: bool, settings: dict[str, Any]
-) -> None:
-    from tqdm import tqdm
-
-    from diffbuf.files.jobs.file import check_outputs, enhance_file
-    from diffbuf.runtime import Enhancer
-
-    started = time.perf_counter()
-    check_outputs(source, target, plot, overwrite)
-    enhancer = Enhancer(offline=True, **settings)
-    with tqdm(
-        desc=f"{enhancer.model_name} on {enhancer.device}",
-        unit="s",
-        unit_scale=True,
-        leave=False,
-        disable=quiet or None,
-    ) as bar:
-        seconds = 0.0
-
-        def show(done: float, total: float | None) -> None:
-            nonlocal seconds
-            bar.total = total and max(total, done)
-            bar.update(done - seconds)
-            seconds = done
-
-        enhance_file(enhancer, source, target, plot, show)
-    if not quiet:
-        elapsed = time.perf_counter() - started
-        click.echo(f"Cleaned {seconds:,.1f} s of audio in {elapsed:,.1f} s: {enhancer.describe()}", err=True)

@@ -1,19 +1,31 @@
-"""Finding, pairing and reading the recordings that training and evaluation work on."""
+"""Finding and pairing the recordings that training and evaluation work on."""
 
-import glob
-import mimetypes
 import warnings
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import soundfile
-from scipy.signal import resample_poly
 
+from diffbuf.files.excerpts import duration, own_sample_rate, read_mono
+from diffbuf.files.finding import fitting_suffix, list_folder
+from diffbuf.files.formats import FORMATS
 from diffbuf.runtime.dsp.arrays import Floats
 
-SUFFIXES = {".wav", ".flac", ".aif", ".aiff", ".ogg", ".opus", ".mp3"}
+__all__ = [
+    "Pair",
+    "duration",
+    "find_pairs",
+    "find_recordings",
+    "fit_length",
+    "original_name",
+    "own_sample_rate",
+    "paired_folders",
+    "read_mono",
+]
+
+_NAMED_OF_A_KIND = 10
 
 
 @dataclass(frozen=True)
@@ -25,24 +37,41 @@ class Pair:
 
 def find_recordings(folder: Path) -> dict[str, Path]:
     """The recordings at any depth under ``folder``, by their relative path without its suffix."""
-    found: dict[str, Path] = {}
-    unread = []
-    # Unlike Path.glob, this follows linked folders and passes over names that start with a dot.
-    for relative in sorted(map(Path, glob.glob("**/*.*", root_dir=folder, recursive=True))):  # noqa: PTH207
-        path = folder / relative
-        if path.suffix.lower() in SUFFIXES:
-            name = relative.with_suffix("").as_posix()
-            if found.setdefault(name, path) != path:
-                raise ValueError(f"{found[name]} and {path} differ only in their format. Keep one of them.")
-        elif (mimetypes.guess_type(path)[0] or "").startswith("audio/"):
-            unread.append(path)
-    if unread:
-        raise ValueError(
-            f"Cannot read the format of {unread[0]}. Convert it to WAV or FLAC, or move it away."
-        )
+
+    def files(parent: Path) -> Iterator[Path]:
+        for path in list_folder(parent, folder):
+            yield from files(path) if path.is_dir() else [path]
+
+    def is_plain_audio(path: Path) -> bool:
+        return path.suffix.lower() in FORMATS and not FORMATS[path.suffix.lower()].holds_tracks
+
+    versions: dict[str, list[Path]] = defaultdict(list)
+    others: list[Path] = []
+    for path in files(folder):
+        name = path.relative_to(folder).with_suffix("").as_posix()
+        (versions[name] if fitting_suffix(path) else others).append(path)
+    found = {}
+    for name, paths in versions.items():
+        # A video often lies beside the sound that was taken from it.
+        found[name], *twins = list(filter(is_plain_audio, paths)) or paths
+        if twins:
+            raise ValueError(f"{found[name]} and {twins[0]} differ only in their format. Keep one of them.")
+        others += [path for path in paths if path != found[name]]
     if not found:
-        raise ValueError(f"There are no recordings ({', '.join(sorted(SUFFIXES))}) in {folder}.")
+        raise ValueError(f"There are no recordings in {folder}.")
+    _name_left_out(others, "that are not recordings, or repeat one")
     return found
+
+
+def _name_left_out(paths: Collection[Path], reason: str) -> None:
+    """Warn of them by extension, so that a corpus's transcripts do not bury a broken recording."""
+    kinds: dict[str, list[Path]] = defaultdict(list)
+    for path in sorted(paths):
+        kinds[path.suffix.lower()].append(path)
+    for kind in kinds.values():
+        names = ", ".join(map(str, kind[:_NAMED_OF_A_KIND]))
+        more = f" and {len(kind) - _NAMED_OF_A_KIND} more like them" if kind[_NAMED_OF_A_KIND:] else ""
+        warnings.warn(f"Left out files {reason}: {names}{more}.", stacklevel=3)
 
 
 def original_name(name: str, originals: Collection[str]) -> str | None:
@@ -73,33 +102,8 @@ def find_pairs(clean_folder: Path, noisy_folder: Path) -> list[Pair]:
         if abs(duration(pair.clean) - duration(noisy)) > 0.01:
             raise ValueError(f"{pair.clean} and {noisy} differ in length, so they are not an aligned pair.")
         pairs.append(pair)
-    if unused := sorted(set(originals.values()) - {pair.clean for pair in pairs}):
-        warnings.warn(
-            f"Left out {len(unused)} clean files with no noisy one, such as {unused[0]}.", stacklevel=2
-        )
+    _name_left_out(set(originals.values()) - {pair.clean for pair in pairs}, "that have no noisy version")
     return pairs
-
-
-def duration(path: Path) -> float:
-    """The length in seconds."""
-    with soundfile.SoundFile(path) as file:
-        if not file.frames:
-            raise ValueError(f"{path} holds no audio.")
-        return float(file.frames / file.samplerate)
-
-
-def read_mono(path: Path, sample_rate: int, start_s: float = 0, seconds: float | None = None) -> Floats:
-    """A recording or a stretch of it, with its channels averaged, at ``sample_rate``."""
-    with soundfile.SoundFile(path) as file:
-        rate = file.samplerate
-        try:
-            file.seek(round(start_s * rate))
-            audio = file.read(-1 if seconds is None else round(seconds * rate), "float32", always_2d=True)
-        except soundfile.LibsndfileError as error:
-            raise ValueError(f"{path} is damaged: {error}") from error
-    if not np.isfinite(audio).all():
-        raise ValueError(f"{path} holds samples that are NaN or infinite.")
-    return np.asarray(resample_poly(audio.mean(1), sample_rate, rate, window=("kaiser", 8.0)), np.float32)
 
 
 def fit_length(audio: Floats, length: int) -> Floats:

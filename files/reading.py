@@ -1,229 +1,240 @@
-"""Recordings in: any supported file or pipe as blocks of float32 samples.
+"""Recordings in: a track of any file or pipe, as blocks of float32 samples in their place in time."""
 
-libsndfile reads the files whose header states their length. FFmpeg (PyAV) reads what libsndfile
-cannot or would cut short: M4A, MP3, pipes, and files that were joined or saved from a pipe.
-"""
-
-import os
-import sys
+import statistics
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from io import BufferedReader
+from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import av
 import numpy as np
-import soundfile
-from numpy.typing import NDArray
+from av.container import InputContainer
 
-from diffbuf.files.lengths import CountedPipe, is_open_ended_wav, logs_truncation, ogg_ending
+from diffbuf.files.containers import audio_tracks, broken, has_picture, is_pipe, name_of, open_container
+from diffbuf.files.parts import Part, find_parts
 from diffbuf.runtime.dsp.arrays import Floats
 
-STANDARD_STREAM = Path("-")
 BLOCK_SECONDS = 4.096  # 256 hops, so that a block is a whole number of the network's long calls
-TAGS = ("title", "artist", "album", "date", "comment", "copyright", "genre", "tracknumber")
-FFMPEG_TAGS = {tag: tag.removesuffix("number") for tag in TAGS}
-FFMPEG_CODECS = {
-    "PCM_U8": "pcm_u8",
-    "PCM_16": "pcm_s16le",
-    "PCM_24": "pcm_s24le",
-    "PCM_32": "pcm_s32le",
-    "FLOAT": "pcm_f32le",
-    "DOUBLE": "pcm_f64le",
-    "ULAW": "pcm_mulaw",
-    "ALAW": "pcm_alaw",
-}
+LONGEST_GAP_SECONDS = 3600
+SETTLING_SECONDS = 1  # that a decoder may need after a seek
+UNSTAMPED = ("mp3", "aac", "loas", "ac3", "eac3")
+"""Formats that are bare packets, whose time stamps are FFmpeg's guesses."""
 
-_SNDFILE_SIGNATURES = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"fLaC", b"OggS", b"caff", b".snd")
-# Without a list, FFmpeg would also follow playlists, and take text and pictures for video.
-_FFMPEG_FORMATS = "wav,w64,aiff,au,caf,flac,ogg,mp3,aac,mov,matroska,asf,amr,nistsphere"
-_PADDING = 4096  # frames by which a codec's last packet or a header's rounding can miss the length
+_JITTER_SECONDS = 0.015  # just under the shortest usual packet
+_LONGEST_OVERLAP_SECONDS = 0.5  # stamps that go further back have started anew
+_STATING_LENGTH = ("au", "ape", "mxf", "nistsphere", "tak", "tta", "wv")  # but no size in bytes
+_CUT_ANYWHERE = ("mp3", "mpeg", "mpegts")  # broadcast formats, in which junk and half packets are usual
 
 
 @dataclass(frozen=True)
 class Recording:
-    """An open recording. ``blocks`` can be read once, and raises ValueError if the audio is damaged."""
+    """An open audio track. ``blocks`` can be read once, and raises ValueError if the audio is damaged."""
 
+    path: Path
+    parts: Sequence[Part]
+    """The files that were joined to make this one: usually just itself, and none for a pipe."""
+    stream: av.AudioStream
     sample_rate: int
-    channels: int
-    frames: int | None
-    """The length that the header states, if it does."""
-    container: str | None
-    subtype: str | None
-    """libsndfile's names for the file format and the sample format, where it has them."""
-    tags: dict[str, str]
+    layout: av.AudioLayout
+    stated_seconds: float | None
+    """An estimate of the length."""
     blocks: Iterator[Floats]
 
+    @property
+    def channels(self) -> int:
+        return self.layout.nb_channels
 
-def is_pipe(path: Path) -> bool:
-    """Whether ``path`` is a standard stream, a named pipe or a device: something to pass through once."""
-    return path == STANDARD_STREAM or (path.exists() and not path.is_file() and not path.is_dir())
-
-
-def native_path(path: Path) -> str | bytes:
-    """``path`` for soundfile, which cannot itself encode a name that is not valid Unicode."""
-    return str(path) if sys.platform == "win32" else os.fsencode(path)
+    @property
+    def container(self) -> InputContainer:
+        return cast(InputContainer, self.stream.container)
 
 
 @contextmanager
-def open_recording(path: Path, block_seconds: float = BLOCK_SECONDS) -> Iterator[Recording]:
-    """Open a file, or standard input for ``-``. The content decides the format, whatever the extension."""
-    with ExitStack() as stack:
-        if path == STANDARD_STREAM:
-            name, file = "Standard input", cast(BufferedReader, sys.stdin.buffer)
-        else:
-            name, file = str(path), stack.enter_context(path.open("rb"))
-        if not (head := file.peek(28)[:28]):
-            raise ValueError(f"{name} is empty.")
-        open_ended = is_open_ended_wav(head, os.fstat(file.fileno()).st_size)
-        pipe = CountedPipe(file, head) if is_pipe(path) else None
+def open_recording(
+    path: Path,
+    track: int = 1,
+    block_seconds: float = BLOCK_SECONDS,
+    part: Part | None = None,
+    start_s: float = 0,
+) -> Iterator[Recording]:
+    """Open a file, or standard input for ``-``. The content decides the format, whatever the extension.
 
-        for_sndfile = head[:4] in _SNDFILE_SIGNATURES and not open_ended and not pipe
-        if for_sndfile and head[:4] == b"OggS":
-            whole, for_sndfile = ogg_ending(file)
-            if not whole:
-                raise _truncated(name)
-        sound = None
-        if for_sndfile:
-            with suppress(soundfile.LibsndfileError):
-                sound = stack.enter_context(soundfile.SoundFile(native_path(path)))
-        if sound is not None and 0 < sound.frames < sys.maxsize:
-            yield _from_sndfile(sound, name, block_seconds)
-            return
-        try:
-            container = av.open(
-                pipe or f"file:{path}",
-                "r",
-                options={"format_whitelist": _FFMPEG_FORMATS, "ignore_length": str(int(open_ended))},
-                metadata_errors="replace",
-            )
-        except av.FFmpegError as error:
-            raise ValueError(f"{name} is not audio in a known format, or is truncated.") from error
-        yield _from_ffmpeg(stack.enter_context(container), name, block_seconds, open_ended, pipe)
+    ``part`` reads only that part of the file, and ``start_s`` seeks in it by the time stamps.
+    """
+    parts = [part] if part else [] if is_pipe(path) else find_parts(path)
 
+    @contextmanager
+    def open_track(part: Part | None) -> Iterator[av.AudioStream]:
+        with open_container(path, part) as container:
+            if not 1 <= track <= len(tracks := audio_tracks(container)):
+                raise ValueError(f"{name_of(path)} has no track {track}. Choose from 1 to {len(tracks)}.")
+            yield tracks[track - 1]
 
-def _block_frames(seconds: float, sample_rate: int, channels: int) -> int:
-    """Beyond 48 kHz stereo, blocks get shorter rather than larger."""
-    return round(seconds * min(sample_rate, 96000 / channels))
+    def streams() -> Iterator[av.AudioStream]:
+        yield first
+        for part in parts[1:]:
+            with open_track(part) as stream:
+                yield stream
 
+    def blocks() -> Iterator[Floats]:
+        # Beyond 48 kHz stereo, blocks get shorter rather than larger.
+        size, empty = round(block_seconds * min(rate, 96000 / layout.nb_channels)), not start_s
+        for stream in streams():
+            for block in _gather(_in_time(path, stream, start_s), rate, layout, size):
+                empty = False
+                yield block
+        if empty:
+            raise ValueError(f"{name_of(path)} holds no audio.")
 
-def _truncated(name: str) -> ValueError:
-    return ValueError(f"{name} is truncated: it ends before its audio does.")
+    with open_track(parts[0] if parts else None) as first:
+        shapes = [(_own_rate(s), s.codec_context.layout, _stated_seconds(s)) for s in streams()]
+        rates, layouts, lengths = zip(*shapes, strict=True)
+        rate, layout = max(rates), max(layouts, key=lambda layout: layout.nb_channels)
+        yield Recording(path, parts, first, rate, layout, sum(lengths) or None, blocks())
 
 
-def _checked(blocks: Iterable[Floats], name: str, least_frames: int) -> Iterator[Floats]:
-    frames = 0
-    try:
-        for block in blocks:
-            frames += block.shape[1]
-            yield block
-    except (soundfile.LibsndfileError, av.FFmpegError) as error:
-        raise ValueError(f"{name} is truncated or damaged: part of it cannot be decoded.") from error
-    if frames < least_frames:
-        raise _truncated(name)
-    if frames == 0:
-        raise ValueError(f"{name} holds no audio.")
+def shared_start_s(container: InputContainer) -> float | None:
+    """When the first stream begins, if there are pictures or other tracks to stay in sync with."""
+    alone = not has_picture(container) and len(container.streams.audio) == 1
+    return None if alone else (container.start_time or 0) / av.time_base
 
 
-def _from_sndfile(sound: soundfile.SoundFile, name: str, block_seconds: float) -> Recording:
-    if logs_truncation(sound.extra_info):
-        raise _truncated(name)
-
-    def decode() -> Iterator[Floats]:
-        size = _block_frames(block_seconds, sound.samplerate, sound.channels)
-        while len(block := sound.read(size, "float32", always_2d=True)):
-            yield block.T
-
-    tags = {tag: text for tag in TAGS if (text := getattr(sound, tag))}
-    blocks = _checked(decode(), name, sound.frames)
-    return Recording(
-        sound.samplerate, sound.channels, sound.frames, sound.format, sound.subtype, tags, blocks
-    )
+def _own_rate(stream: av.AudioStream) -> int:
+    """FFmpeg decodes Opus at 48 kHz, but an Ogg file's header knows if less went in."""
+    head = (stream.codec_context.extradata or b"") if stream.container.format.name == "ogg" else b""
+    rate = int.from_bytes(head[12:16], "little") if head.startswith(b"OpusHead") else 0
+    return rate if rate in (8000, 12000, 16000, 24000) else stream.codec_context.sample_rate
 
 
-def _from_ffmpeg(
-    container: av.container.InputContainer,
-    name: str,
-    block_seconds: float,
-    open_ended: bool,
-    pipe: CountedPipe | None,
-) -> Recording:
-    stream = container.streams.best("audio")
-    if not isinstance(stream, av.AudioStream) or not (stream.codec_context and stream.rate and stream.format):
-        raise ValueError(f"{name} holds no audio.")
-    kind, codec = container.format.name.split(",")[0], stream.codec_context.name
-    metadata = {key.lower(): text for key, text in (container.metadata | stream.metadata).items()}
-    tags = {tag: metadata[key] for tag, key in FFMPEG_TAGS.items() if metadata.get(key)}
-
-    subtype = {known: subtype for subtype, known in FFMPEG_CODECS.items()}.get(codec.replace("be", "le"))
-    if codec in ("flac", "alac"):
-        subtype = "PCM_16" if stream.format.bits <= 16 else "PCM_24"
-
-    # Other durations are guesses from the bit rate. An MP3 starts late if it has a header with its length.
-    stated = kind in ("mov", "wav", "flac") or (kind == "mp3" and stream.start_time)
-    frames = None
-    if stated and not open_ended and stream.duration and stream.time_base:
-        frames = round(stream.duration * stream.time_base * stream.rate)
-
-    pieces = _decode_mp3(stream, name, frames) if kind == "mp3" else _decode(stream, name, pipe)
-    blocks = _gather(pieces, stream, block_seconds, frames if kind == "mov" else None)
-    blocks = _checked(blocks, name, frames - _PADDING if frames and kind != "mp3" else 0)
-    return Recording(
-        stream.rate, stream.channels, frames, "M4A" if kind == "mov" else None, subtype, tags, blocks
-    )
+def _stated_seconds(stream: av.AudioStream) -> float:
+    if stream.duration and stream.time_base:
+        return float(stream.duration * stream.time_base)
+    return (cast(InputContainer, stream.container).duration or 0) / av.time_base
 
 
-def _decode(stream: av.AudioStream, name: str, pipe: CountedPipe | None) -> Iterator[av.AudioFrame]:
-    container = cast(av.container.InputContainer, stream.container)
+def _decode(path: Path, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
+    container = cast(InputContainer, stream.container)
+    for other in container.streams:
+        other.discard = av.stream.Discard.default if other is stream else av.stream.Discard.all
+    if stream.codec_context.codec.lossless:
+        stream.codec_context.options = {"err_detect": "crccheck+explode"}
     try:
         for packet in container.demux(stream):
-            if packet.is_corrupt and container.format.name == "caf":
-                raise _truncated(name)
-            yield from packet.decode()
-    except av.InvalidDataError as error:
-        if pipe and "m4a" in container.format.name:
-            raise ValueError(f"{name} is an M4A that cannot be read from a pipe. Name the file.") from error
-        raise
-    if pipe and pipe.ended_early:
-        raise _truncated(name)
+            try:
+                yield from packet.decode()
+            except av.InvalidDataError:
+                if container.format.name in _CUT_ANYWHERE:
+                    warnings.warn(
+                        f"{name_of(path)} has data that is not audio between its frames.", stacklevel=1
+                    )
+                elif not (packet.is_corrupt and stream.codec_context.name.startswith("pcm")):  # half a sample
+                    raise
+    except av.FFmpegError as error:
+        raise broken(path, container, "truncated or damaged") from error
 
 
-def _decode_mp3(stream: av.AudioStream, name: str, frames: int | None) -> Iterator[av.AudioFrame]:
-    """MP3 files get joined end to end, which leaves tags between the frames and a false length."""
-    size = decoded = 0
-    for packet in cast(av.container.InputContainer, stream.container).demux(stream):
-        size += packet.size
-        try:
-            for frame in packet.decode():
-                decoded += frame.samples
-                yield frame
-        except av.InvalidDataError:
-            warnings.warn(f"{name} has data that is not audio between its frames.", stacklevel=1)
-    # FFmpeg derives a joined file's length from its bytes, so a cut must show in those too.
-    by_size = 8 * size * stream.rate / stream.bit_rate if stream.bit_rate else 0
-    if frames and max(decoded, 1.001 * by_size) < frames - _PADDING:
-        raise _truncated(name)
+def _in_time(path: Path, stream: av.AudioStream, start_s: float) -> Iterator[av.AudioFrame]:
+    """The frames from ``start_s`` on, with silence in the gaps that their time stamps leave."""
+    container = cast(InputContainer, stream.container)
+    kind, frames = container.format.name.split(",")[0], _decode(path, stream)
+    ahead = deque(islice(frames, 1))
+    if not ahead or kind in UNSTAMPED or ahead[0].time is None:
+        yield from chain(ahead, frames)
+        return
+
+    def lasting_delay(frame: av.AudioFrame) -> float:
+        """How late ``frame`` and the next ones mostly are. Single stamps jitter."""
+        ahead.extend(islice(frames, 16 - len(ahead)))
+        delays, at = [], due
+        for coming in (frame, *ahead):
+            delays += [] if coming.time is None else [coming.time - at]
+            at += coming.samples / coming.sample_rate
+        return statistics.median(delays or [0])
+
+    # A lone track keeps all its samples. Beside a picture or another track, sync comes first.
+    shared = shared_start_s(container)
+    in_sync, due = shared is not None, ahead[0].time if shared is None else shared
+    if not in_sync and kind in ("mov", "matroska") and _JITTER_SECONDS < due < LONGEST_GAP_SECONDS:
+        due = 0  # these count from zero, where others begin at any clock time
+    due, tick = due + start_s, float(stream.time_base or 0)
+    end = ((stream.start_time or 0) + (stream.duration or 0)) * tick
+    if start_s > SETTLING_SECONDS:
+        with suppress(av.FFmpegError):  # the stamps tell where reading goes on
+            container.seek(int((due - SETTLING_SECONDS) / tick), stream=stream)
+        ahead, frames = deque(), _decode(path, stream)
+
+    begun, surplus = False, 0
+    while frame := ahead.popleft() if ahead else next(frames, None):
+        delay = 0 if frame.time is None else frame.time - due
+        if not begun:
+            delay = lasting_delay(frame) if start_s else delay
+        elif (
+            abs(delay) < _JITTER_SECONDS
+            or abs(delay := statistics.median([0, delay, lasting_delay(frame)])) < _JITTER_SECONDS
+        ):
+            delay = 0
+        elif delay > 0 and kind == "flac":
+            raise broken(path, container, "damaged")
+        elif delay > 0:
+            warnings.warn(f"{name_of(path)} has gaps in its audio, which become silence.", stacklevel=1)
+        if delay > LONGEST_GAP_SECONDS:
+            raise broken(path, container, "damaged: its time stamps jump by over an hour")
+        if delay > 0:
+            yield from _silence(frame, round(delay * frame.sample_rate))
+        elif delay < 0 and (not begun or (in_sync and delay > -_LONGEST_OVERLAP_SECONDS)):
+            surplus += round(-delay * frame.sample_rate)
+        begun, due, stop = True, due + delay + frame.samples / frame.sample_rate, frame.samples
+        if kind == "mov" and due > end and not ahead:
+            ahead.extend(islice(frames, 1))
+        if kind == "mov" and not ahead and 0 < (padding := round((due - end) * frame.sample_rate)) < stop:
+            stop -= padding  # PyAV 18 leaves it in the last packet
+        if surplus < stop:
+            yield _cut(frame, surplus, stop) if surplus or stop < frame.samples else frame
+        surplus = max(surplus - stop, 0)
+    if kind in _STATING_LENGTH and due < end - _JITTER_SECONDS:
+        raise broken(path, container)
+
+
+def _silence(like: av.AudioFrame, samples: int) -> Iterator[av.AudioFrame]:
+    for start in range(0, samples, like.sample_rate):
+        zeros = np.zeros((1, min(like.sample_rate, samples - start) * like.layout.nb_channels), np.float32)
+        frame = av.AudioFrame.from_ndarray(zeros, "flt", like.layout)
+        frame.sample_rate = like.sample_rate
+        yield frame
+
+
+def _cut(frame: av.AudioFrame, start: int, stop: int) -> av.AudioFrame:
+    queue, frame.pts = av.AudioFifo(), None
+    queue.write(frame)
+    if start:
+        queue.read(start)
+    return cast(av.AudioFrame, queue.read(stop - start))
 
 
 def _gather(
-    pieces: Iterable[av.AudioFrame], stream: av.AudioStream, block_seconds: float, frames: int | None
+    frames: Iterator[av.AudioFrame], rate: int, layout: av.AudioLayout, size: int
 ) -> Iterator[Floats]:
-    """Join a decoder's small frames, and drop what pads the last one beyond ``frames``."""
-    interleave = av.AudioResampler("flt", stream.layout, stream.rate)
-    channels, size = stream.channels, _block_frames(block_seconds, stream.rate, stream.channels)
-    held: list[NDArray[Any]] = []
-    start = end = 0
-    for piece in pieces:
-        for frame in interleave.resample(piece):
-            if end - start >= size:
-                yield np.concatenate(held).T
-                held, start = [], end
-            held.append(frame.to_ndarray().reshape(-1, channels))
-            end += frame.samples
-    if frames and end - _PADDING < frames < end:
-        end = max(frames, start)
-    if held:
-        yield np.concatenate(held)[: end - start].T
+    """Join a decoder's small frames into blocks, and convert those that are of another rate or layout."""
+    for (own_layout, *_), run in groupby(frames, lambda f: (f.layout, f.format.name, f.sample_rate)):
+        # FFmpeg would lower mono by 3 dB to spread it, and would let a mix-down pass full scale.
+        wanted = own_layout if own_layout.nb_channels in (1, layout.nb_channels) else layout
+        converter = av.AudioResampler("flt", wanted, rate, options={"rematrix_maxval": "1"}, threads=1)
+        for joined in chain(_joined(run, size), [None]):
+            for frame in converter.resample(joined):
+                block = np.asarray(frame.to_ndarray(), np.float32).reshape(-1, wanted.nb_channels).T
+                yield np.broadcast_to(block, (layout.nb_channels, frame.samples))
+
+
+def _joined(frames: Iterator[av.AudioFrame], size: int) -> Iterator[av.AudioFrame]:
+    queue = av.AudioFifo()
+    for frame in frames:
+        frame.pts = None
+        queue.write(frame)
+        while joined := queue.read(size):
+            yield joined
+    if rest := queue.read():
+        yield rest

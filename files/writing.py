@@ -1,122 +1,167 @@
-"""Recordings out: blocks of samples to a file or pipe, in the input's sample format where that fits.
+"""Recordings out: blocks of samples to a file or pipe, with all of their source that has a place there."""
 
-libsndfile writes the files. FFmpeg (PyAV) writes M4A, MP3 (where libsndfile garbles tags), and
-WAV that goes into a pipe or may pass 4 GB.
-"""
-
+import heapq
 import struct
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from fractions import Fraction
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import av
 import numpy as np
-import soundfile
-from numpy.typing import NDArray
+from av.container import OutputContainer
 
-from diffbuf.files.reading import (
-    FFMPEG_CODECS,
-    FFMPEG_TAGS,
-    STANDARD_STREAM,
-    Recording,
-    is_pipe,
-    native_path,
-    open_recording,
-)
-from diffbuf.runtime.atomic import atomic_path
+from diffbuf.files.chunks import AIFF, CAF, W64, read_chunks, set_end
+from diffbuf.files.containers import STANDARD_STREAM, is_pipe, name_of, open_container
+from diffbuf.files.copying import copied_packets, copy_stream
+from diffbuf.files.formats import choose_coding, encoder_settings, format_of, open_encoder
+from diffbuf.files.metadata import add_metadata, lasting, read_covers, read_tags
+from diffbuf.files.reading import Recording, shared_start_s
+from diffbuf.files.vorbis import encoded_vorbis
+from diffbuf.files.wav import MAX_32_BIT_BYTES, too_long, write_wav
+from diffbuf.runtime.atomic import atomic_path, naming_errors
+from diffbuf.runtime.dsp.arrays import Floats
 
-CONTAINERS = {
-    ".wav": "WAV",
-    ".wave": "WAV",
-    ".bwf": "WAV",
-    ".rf64": "RF64",
-    ".w64": "W64",
-    ".flac": "FLAC",
-    ".aif": "AIFF",
-    ".aiff": "AIFF",
-    ".aifc": "AIFF",
-    ".caf": "CAF",
-    ".au": "AU",
-    ".ogg": "OGG",
-    ".oga": "OGG",
-    ".opus": "OPUS",
-    ".mp3": "MP3",
-    ".m4a": "M4A",
-    ".m4b": "M4A",
+Packets: TypeAlias = "Iterator[av.Packet[Any]]"
+
+_INTERLEAVED_FRAMES = 8192
+_MARKERS = {
+    "aiff": (AIFF, (b"MARK", b"INST", b"COMT", b"APPL")),
+    "caf": (CAF, (b"mark", b"regn", b"strg", b"inst", b"umid")),
+    "w64": (W64, (b"bext",)),
 }
-MAX_32_BIT_BYTES = 2**32 - 2**20  # what a WAV or AIFF header can count, less room for tags
-
-_BITS = {
-    **{"PCM_U8": 8, "PCM_S8": 8, "PCM_16": 16, "PCM_24": 24, "PCM_32": 32},
-    **{"ULAW": 16, "ALAW": 16, "FLOAT": 32, "DOUBLE": 64},
-}
-_LONGEST_TAG = 8000  # bytes; a much longer one makes libsndfile write a broken header
-_NEAREST = {"PCM_U8": "PCM_S8", "PCM_S8": "PCM_U8", "PCM_32": "PCM_24", "FLOAT": "PCM_24", "DOUBLE": "PCM_24"}
 
 
-def container_of(path: Path) -> str:
-    """The file format that the name asks for."""
-    if is_pipe(path):
-        return "WAV"
-    if path.suffix.lower() not in CONTAINERS:
-        raise ValueError(f"Cannot write {path}: give it one of the extensions {' '.join(CONTAINERS)}.")
-    return CONTAINERS[path.suffix.lower()]
+def destination(path: Path) -> AbstractContextManager[Path]:
+    """Where the bytes for ``path`` go: a scratch file that takes its name on success, or the pipe itself."""
+    return nullcontext(path) if is_pipe(path) else atomic_path(path)
 
 
-def write_recording(path: Path, recording: Recording) -> None:
-    """Write all of ``recording``. A file appears whole or not at all; ``-`` is standard output."""
-    container, subtype = _choose_format(container_of(path), recording)
-    recording = replace(recording, container=container, subtype=subtype)
-    if is_pipe(path):
-        _write_ffmpeg(
-            f"pipe:{sys.stdout.fileno()}" if path == STANDARD_STREAM else f"file:{path}", path, recording
-        )
-        return
-    frame_bytes = recording.channels * _BITS.get(subtype, 0) // 8
-    may_be_huge = recording.frames is None or recording.frames * frame_bytes > MAX_32_BIT_BYTES
-    with atomic_path(path) as scratch:
-        if container in ("M4A", "MP3") or (container in ("WAV", "WAVEX") and may_be_huge):
-            _write_ffmpeg(f"file:{scratch}", path, recording)
-        else:
-            most_frames = (
-                MAX_32_BIT_BYTES // frame_bytes if container in ("AIFF", "WAV", "WAVEX") else sys.maxsize
+def write_tracks(path: Path, scratch: Path, tracks: Sequence[Recording], copy_others: bool = True) -> None:
+    """Write tracks of one source to ``scratch``, the ``destination`` of ``path``.
+
+    With ``copy_others``, a format that holds several streams also gets those that are not among ``tracks``.
+    """
+    first, muxer = tracks[0], format_of(path).muxer
+    with naming_errors(path):
+        if muxer != "wav":
+            _write_with_ffmpeg(path, scratch, tracks, copy_others and format_of(path).holds_tracks)
+            if muxer in _MARKERS and first.parts:
+                _append_markers(scratch, first, muxer)
+            return
+        coding = choose_coding(path, first)
+        encoder = open_encoder(*encoder_settings(path, first, coding))
+        frames = _frames(_rounded(path, first.blocks, coding.bits), first.sample_rate, encoder.layout)
+        to_stdout = path == STANDARD_STREAM
+        with open(sys.stdout.fileno() if to_stdout else scratch, "wb", closefd=not to_stdout) as file:
+            write_wav(
+                path, file, first, coding.codec, (memoryview(p) for f in frames for p in encoder.encode(f))
             )
-            _write_sndfile(scratch, path, recording, most_frames)
 
 
-def _choose_format(container: str, source: Recording) -> tuple[str, str]:
-    if container == "M4A":
-        lossless = source.container == "M4A" and source.subtype in ("PCM_16", "PCM_24")
-        return container, str(source.subtype) if lossless else "AAC"
-    if container == "MP3":
-        return container, "MPEG_LAYER_III"
-    if container in ("OGG", "OPUS"):
-        return "OGG", "OPUS" if "OPUS" in (container, source.subtype) else "VORBIS"
-    if container == "WAV" and source.container in ("WAVEX", "RF64"):
-        container = source.container
-    # Lossy and ADPCM input becomes 16-bit PCM: their blocks would change the length.
-    for subtype in (source.subtype, _NEAREST.get(source.subtype or "")):
-        if subtype in _BITS and soundfile.check_format(container, subtype):
-            return container, subtype
-    return container, "PCM_16"
+def _write_with_ffmpeg(path: Path, scratch: Path, tracks: Sequence[Recording], copy_others: bool) -> None:
+    first, target = tracks[0], format_of(path)
+    copy_others = copy_others and len(first.container.streams) > len(tracks)
+    if copy_others and len(first.parts) != 1:
+        raise ValueError(
+            f"{name_of(first.path)} is {'several files joined' if first.parts else 'a pipe'}, so its other "
+            f"streams cannot be copied. Give single files, or choose .wav for the sound alone."
+        )
+    try:
+        with ExitStack() as stack:
+            options = _muxer_options(target.muxer, first)
+            output = stack.enter_context(
+                av.open(f"file:{scratch}", "w", target.muxer, container_options=options)
+            )
+            source = stack.enter_context(open_container(first.path, first.parts[0])) if copy_others else None
+            cleaned, twins, feeds = {track.stream.index: track for track in tracks}, {}, []
+            for stream in source.streams if source else [track.stream for track in tracks]:
+                if track := cleaned.get(stream.index):
+                    feeds.append(_add_track(path, scratch, output, track, stack))
+                elif twin := copy_stream(path, target, output, stream):
+                    twins[stream.index] = twin
+            if source:
+                feeds.append(copied_packets(source, twins, shared_start_s(source) or 0))
+            covers = add_metadata(output, first)
+            output.start_encoding()
+            output.mux(covers)
+            for packet in heapq.merge(*feeds, key=_seconds) if len(feeds) > 1 else feeds[0]:
+                output.mux_one(packet)
+    except av.FFmpegError as error:
+        if isinstance(error, OSError):
+            raise
+        raise ValueError(
+            f"Cannot write {path}: this format does not take the streams or time stamps of "
+            f"{name_of(first.path)} ({error.strerror}). Choose .mkv, or .wav for the sound alone."
+        ) from error
 
 
-def _samples(recording: Recording, path: Path) -> Iterator[NDArray[np.floating]]:
-    """The blocks as (frames, channels), rounded and saturated, since encoders truncate and some wrap."""
-    blocks = (block.T for block in recording.blocks if block.size)
-    if recording.subtype in ("FLOAT", "DOUBLE"):
-        yield from blocks
-        return
-    full_scale = 2.0 ** (_BITS.get(recording.subtype or "", 24) - 1)
+def _seconds(packet: "av.Packet[Any]") -> float:
+    return (packet.dts or 0) * float(packet.time_base)
+
+
+def _muxer_options(muxer: str, recording: Recording) -> dict[str, str]:
+    if muxer in ("aiff", "mp3"):
+        return {"id3v2_version": "3"} | ({"write_id3v2": "1"} if muxer == "aiff" else {})
+    # The packets come in order, so the muxer need not hold seconds of them for a subtitle that may come.
+    options = {"max_interleave_delta": "500000"}
+    if muxer in ("ipod", "mov", "mp4"):
+        options["movie_timescale"] = str(recording.sample_rate)  # one tick a sample keeps the length exact
+        # Cameras' keys, such as com.apple.quicktime.model, need a list that has no place for a cover.
+        if muxer != "ipod" and any("." in key for key in read_tags(recording)) and not read_covers(recording):
+            options["movflags"] = "use_metadata_tags"
+    return options
+
+
+def _add_track(
+    path: Path, scratch: Path, output: OutputContainer, track: Recording, stack: ExitStack
+) -> Packets:
+    """Add a stream for ``track``, and return its packets."""
+    coding, target = choose_coding(path, track), format_of(path)
+    blocks = _rounded(path, track.blocks, coding.bits)
+    if coding.codec == "vorbis":
+        encoded = stack.enter_context(encoded_vorbis(path, scratch.parent, track, blocks))
+        return copied_packets(encoded, {0: output.add_stream_from_template(encoded.streams[0])}, 0)
+    name, settings = encoder_settings(path, track, coding)
+    stream = cast(av.AudioStream, output.add_stream(name, settings["sample_rate"]))
+    for attribute, value in settings.items():
+        setattr(stream.codec_context, attribute, value)
+    if target.holds_tracks:
+        stream.disposition = track.stream.disposition
+        stream.metadata.update(lasting(track.stream.metadata))
+    if target.holds_tracks and coding.codec.startswith("pcm"):  # its packets are as long as its frames
+        size = _INTERLEAVED_FRAMES
+        blocks = (block[:, at : at + size] for block in blocks for at in range(0, block.shape[1], size))
+
+    def packets() -> Packets:
+        size = 0
+        for frame in _frames(blocks, track.sample_rate, stream.codec_context.layout):
+            for packet in stream.encode(frame):
+                if target.muxer == "aiff" and (size := size + packet.size) > MAX_32_BIT_BYTES:
+                    raise too_long(path)
+                yield packet
+        last = stream.encode(None)
+        if target.muxer == "mp3":
+            _total_the_padding(last)
+        yield from last
+
+    return packets()
+
+
+def _rounded(path: Path, blocks: Iterable[Floats], bits: int | None) -> Iterator[Floats]:
+    """The blocks rounded and saturated, since encoders truncate and some wrap."""
     clipped = 0
     for block in blocks:
-        steps = np.rint(block.astype(np.float64) * full_scale)
-        clipped += int(np.count_nonzero(np.abs(steps) > full_scale))
-        yield steps.clip(-full_scale, full_scale - 1) / full_scale
+        if bits:
+            full_scale = np.float32(2 ** (bits - 1))
+            block = np.rint(block * full_scale)
+            clipped += int(np.count_nonzero(np.abs(block) > full_scale))
+            block = block.clip(-full_scale, full_scale - 1, out=block) / full_scale
+        if block.size:
+            yield block
     if clipped:
         warnings.warn(
             f"{path}: {clipped} samples were clipped at full scale. Lower the input's level to avoid that.",
@@ -124,100 +169,13 @@ def _samples(recording: Recording, path: Path) -> Iterator[NDArray[np.floating]]
         )
 
 
-def _unsupported(path: Path, recording: Recording) -> ValueError:
-    return ValueError(
-        f"Cannot write {path}: this format does not hold {recording.channels}-channel audio "
-        f"at {recording.sample_rate} Hz. Choose .wav."
-    )
-
-
-def _write_sndfile(scratch: Path, path: Path, recording: Recording, most_frames: int) -> None:
-    too_long = ValueError(f"Cannot write {path}: this format ends at 4 GB. Choose .rf64 or .flac.")
-    if (recording.frames or 0) > most_frames:
-        raise too_long
-    try:
-        sound = soundfile.SoundFile(
-            native_path(scratch),
-            "w",
-            recording.sample_rate,
-            recording.channels,
-            recording.subtype,
-            format=recording.container,
-            compression_level=0.3 if recording.subtype == "VORBIS" else None,  # quality 7
-        )
-    except soundfile.LibsndfileError as error:
-        _check_room(scratch, path)
-        raise _unsupported(path, recording) from error
-
-    frames = 0
-    try:
-        with sound:
-            if recording.container not in ("W64", "AU"):  # these have no tags
-                for tag, text in recording.tags.items():
-                    if len(text.encode()) <= _LONGEST_TAG:
-                        setattr(sound, tag, text)
-            for samples in _samples(recording, path):
-                if (frames := frames + len(samples)) > most_frames:
-                    raise too_long
-                sound.write(samples)
-    except soundfile.LibsndfileError as error:
-        _check_room(scratch, path)
-        raise OSError(f"Cannot write {path}: {error.error_string}") from error
-
-    # libsndfile does not report a write that fails inside an encoder or while closing.
-    _check_room(scratch, path)
-    with suppress(ValueError), open_recording(scratch) as written:
-        if sum(block.shape[1] for block in written.blocks) >= frames:
-            return
-    raise OSError(f"Cannot write {path}: not all of it reached the disk.")
-
-
-def _check_room(scratch: Path, path: Path) -> None:
-    """Raise the system's reason, which libsndfile hides, if the file cannot grow."""
-    try:
-        with scratch.open("ab", buffering=0) as file:
-            file.write(b"\0")
-            file.truncate(file.tell() - 1)
-    except OSError as error:
-        raise OSError(f"Cannot write {path}: {error.strerror}.") from error
-
-
-def _write_ffmpeg(url: str, path: Path, recording: Recording) -> None:
-    rate, channels = recording.sample_rate, recording.channels
-    if recording.container == "M4A":
-        # A time scale of one tick a sample keeps the length exact.
-        muxer, options = "ipod", {"movie_timescale": str(rate)}
-        codec = "aac" if recording.subtype == "AAC" else "alac"
-    elif recording.container == "MP3":
-        muxer, codec, options = "mp3", "libmp3lame", {"id3v2_version": "3"}
-    else:
-        muxer, codec = "wav", FFMPEG_CODECS[recording.subtype or ""]
-        options = {"rf64": "never" if is_pipe(path) else "auto"}
-    layout = av.AudioLayout(f"{channels}c" if channels <= 8 else f"{channels} channels")
-    try:
-        with av.open(url, "w", muxer, container_options=options) as container:
-            container.metadata.update({FFMPEG_TAGS[tag]: text for tag, text in recording.tags.items()})
-            stream = cast(av.AudioStream, container.add_stream(codec, rate, layout=layout))
-            if codec in ("aac", "libmp3lame"):
-                stream.bit_rate = min(96_000, 4 * rate) * channels
-            elif codec == "alac":
-                stream.format = av.AudioFormat("s16p" if recording.subtype == "PCM_16" else "s32p")
-            container.start_encoding()
-            frames = 0
-            for samples in _samples(recording, path):
-                interleaved: Any = samples.astype(np.float64, copy=False).reshape(1, -1)
-                frame = av.AudioFrame.from_ndarray(interleaved, "dbl", layout)
-                frame.sample_rate, frame.pts = rate, frames
-                frames += len(samples)
-                container.mux(stream.encode(frame))
-            packets = stream.encode(None)
-            if muxer == "mp3":
-                _total_the_padding(packets)
-            container.mux(packets)
-    except av.FFmpegError as error:
-        if isinstance(error, OSError):
-            raise OSError(f"Cannot write {path}: {error.strerror}.") from error
-        raise _unsupported(path, recording) from error
+def _frames(blocks: Iterable[Floats], rate: int, layout: av.AudioLayout) -> Iterator[av.AudioFrame]:
+    position = 0
+    for block in blocks:
+        frame = av.AudioFrame.from_ndarray(np.stack(list(block), axis=1).reshape(1, -1), "flt", layout)
+        frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), position
+        position += frame.samples
+        yield frame
 
 
 def _total_the_padding(packets: Sequence["av.Packet[Any]"]) -> None:
@@ -228,3 +186,14 @@ def _total_the_padding(packets: Sequence["av.Packet[Any]"]) -> None:
             struct.pack("<4xI2x", sum(struct.unpack("<4xI2x", bytes(note))[0] for note in notes))
         )
         packets[-1].set_sidedata(notes[-1])
+
+
+def _append_markers(scratch: Path, source: Recording, muxer: str) -> None:
+    """Carry over the chunks that FFmpeg does not know, if the source is of the same format."""
+    style, names = _MARKERS[muxer]
+    kept = b"".join(c for c in read_chunks(source.path, source.parts[0].start, style) if c[:4] in names)
+    with scratch.open("rb+") as file:
+        file.seek(0, 2)
+        file.write(kept)
+        if style is not CAF:  # the others state their whole size
+            set_end(file, style, style.header.size, file.tell())

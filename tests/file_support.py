@@ -1,5 +1,7 @@
 """What the tests of files and folders share: ways to run the command, and to make and read recordings."""
 
+import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,9 +11,11 @@ import numpy as np
 import pytest
 import soundfile
 from click.testing import CliRunner
+from scipy.signal import correlate
 from support import speech
 
 from diffbuf.cli.main import main
+from diffbuf.files.reading import open_recording
 
 DIFFBUF = [sys.executable, "-m", "diffbuf.cli"]
 FFMPEG = ["ffmpeg", "-v", "error", "-y"]
@@ -61,8 +65,40 @@ def decode(path, channels):
 
 
 def listing(folder):
-    """Every file under a folder, hidden ones too."""
-    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
+    """Every file under a folder, hidden ones too, but for the records of folder jobs."""
+    paths = (path for path in folder.rglob("*") if not path.is_dir() and path.parent.name != ".diffbuf")
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
+def ffmpeg(folder, line):
+    """Run ffmpeg in ``folder``, and return the path of its output. PICTURE stands for 4 s of video."""
+    words = shlex.split(line.replace("PICTURE", "-f lavfi -i testsrc=s=64x48:d=4:r=25"))
+    run(*FFMPEG, *words, cwd=folder)
+    return folder / words[-1]
+
+
+def probe(path, *options):
+    """What the ffprobe program says of a file."""
+    options = options or ("-show_streams", "-show_format", "-show_chapters")
+    return json.loads(run("ffprobe", "-v", "error", "-of", "json", *options, path))
+
+
+def samples(path, track=1):
+    """A track as diffbuf reads it, as (frames, channels)."""
+    with open_recording(path, track) as recording:
+        return np.concatenate(list(recording.blocks), axis=1).T
+
+
+def lag(reference, audio):
+    """The frames by which the first channel of ``audio`` is later than that of ``reference``."""
+    return int(np.argmax(correlate(audio[:, 0], reference[:, 0]))) - len(reference) + 1
+
+
+def assert_refused(result, reason, folder, files):
+    assert result.exit_code == 1
+    assert len(result.stderr.splitlines()) == 1
+    assert reason in result.stderr
+    assert listing(folder) == sorted(files)
 
 
 def wait_until(condition, process, seconds=120):

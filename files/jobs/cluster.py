@@ -2,10 +2,11 @@
 
 import logging
 import os
+import pkgutil
 import signal
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -14,6 +15,7 @@ from diffbuf.files.jobs.batch import GPU_BATCH_FILES, describe
 from diffbuf.files.jobs.workers import Workers
 
 RETRIES = 5
+_START_API_SERVER = "ray._private.node.Node.start_api_server"
 
 
 @contextmanager
@@ -35,9 +37,7 @@ def ray_workers(address: str, settings: dict[str, Any], jobs: int | None, probe:
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     try:
         if address == "local":
-            # Even with usage reports and the dashboard off, Ray's API server asks cloud metadata
-            # addresses where it runs, and no setting stops that. Tasks do not need that server.
-            with mock.patch("ray._private.node.Node.start_api_server"):
+            with _without_api_server(ray.__version__):
                 ray.init(
                     "local",
                     num_cpus=jobs and jobs * settings["threads"],
@@ -67,6 +67,20 @@ def ray_workers(address: str, settings: dict[str, Any], jobs: int | None, probe:
         raise RuntimeError(f"Ray gave up: {str(error).splitlines()[0]} Run again to continue.") from error
     finally:
         ray.shutdown()
+
+
+def _without_api_server(ray_version: str) -> AbstractContextManager[object]:
+    """Even with usage reports and the dashboard off, Ray's API server asks cloud metadata addresses where
+    it runs, and no setting stops that. Tasks do not need that server.
+    """
+    try:
+        pkgutil.resolve_name(_START_API_SERVER)
+    except (ImportError, AttributeError) as error:
+        raise RuntimeError(
+            f"--ray local cannot keep Ray {ray_version} off the network, as that lacks {_START_API_SERVER}. "
+            "In diffbuf's folder, run: pip install '.[ray]', or use --jobs without --ray."
+        ) from error
+    return mock.patch(_START_API_SERVER)
 
 
 def plan(settings: dict[str, Any], resources: dict[str, float]) -> tuple[dict[str, Any], int]:

@@ -1,15 +1,15 @@
 """The before-and-after picture, gathered block by block in constant memory."""
 
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from diffbuf.runtime.atomic import atomic_path
+from diffbuf.runtime.atomic import naming_errors
 from diffbuf.runtime.dsp.arrays import Floats
 
+PICTURES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 COLUMNS = 2048
 RANGE_DB = 70
 
@@ -27,18 +27,12 @@ class Spectrogram:
         self._spectra = 0
         self._per_column = 1
 
-    def watch(self, blocks: Iterable[Floats]) -> Iterator[Floats]:
-        """Pass ``blocks`` on, and add each to the picture."""
-        for block in blocks:
-            self._add(block)
-            yield block
-
-    def _add(self, block: Floats) -> None:
+    def add(self, block: Floats) -> None:
         size = len(self._window)
         if self._rest is None:
             self._rest = np.zeros((len(block), size - 1), np.float32)
         self.frames += block.shape[1]
-        audio = np.concatenate([self._rest, np.nan_to_num(block).clip(-4, 4)], axis=1)
+        audio = np.concatenate([self._rest, block.clip(-4, 4)], axis=1)
         count = max((audio.shape[1] - size) // self._hop + 1, 0)
         self._rest = audio[:, count * self._hop :].copy()
         while self._spectra + count > COLUMNS * self._per_column:
@@ -58,8 +52,8 @@ class Spectrogram:
         return np.asarray(10 * np.log10(power + 1e-14), np.float32)
 
 
-def draw(before: Spectrogram, after: Spectrogram, path: Path) -> None:
-    """Save both spectrograms on one colour scale, in the picture format that the extension names."""
+def draw(before: Spectrogram, after: Spectrogram, path: Path, scratch: Path) -> None:
+    """Save both spectrograms on one colour scale to ``scratch``, in the format that ``path`` names."""
     from matplotlib.figure import Figure  # slow to import, and large
 
     seconds = before.frames / before.sample_rate
@@ -82,5 +76,5 @@ def draw(before: Spectrogram, after: Spectrogram, path: Path) -> None:
         panel.set_ylabel("Frequency (kHz)")
     panels[-1].set_xlabel(f"Time ({unit})")
     figure.colorbar(image, ax=panels, label="Level (dBFS)", pad=0.015, aspect=30)
-    with atomic_path(path) as scratch:
+    with naming_errors(path):
         figure.savefig(scratch, format=path.suffix[1:].lower(), dpi=120)

@@ -1,14 +1,16 @@
-"""Which files of a folder are recordings, and where each one's output goes."""
+"""Where the output of each of many inputs goes."""
 
 import os
-import tempfile
 import unicodedata
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from diffbuf.files.writing import CONTAINERS
-from diffbuf.runtime.atomic import PARTIAL_SUFFIX
+from diffbuf.files.containers import is_pipe
+from diffbuf.files.finding import fitting_suffix, list_folder
+from diffbuf.files.formats import FORMATS, format_of
+from diffbuf.runtime.atomic import naming_errors, scratch_file
 
 
 @dataclass(frozen=True)
@@ -19,51 +21,93 @@ class Entry:
     problem: str | None = None
 
 
-def check_folders(source: Path, target: Path) -> None:
-    """Raise if mirroring ``source`` in ``target`` would put an output among the inputs."""
+def target_of(source: Path, output: str, suffix: str | None) -> Path:
+    """The output of a lone file. A name without an extension is a folder, as a pattern may match one file."""
+    target = Path(output)
+    is_folder = target.is_dir() or not target.suffix or output.endswith(("/", os.sep))
+    if is_folder and not is_pipe(target) and not is_pipe(source):
+        with naming_errors(target):
+            target.mkdir(parents=True, exist_ok=True)
+        return target / _renamed(source, suffix or fitting_suffix(source) or ".wav")
+    if suffix and format_of(target) != FORMATS[suffix]:
+        raise ValueError(f"{target} is not of the format {suffix[1:]}. Leave out --format, or name a folder.")
+    return target
+
+
+def _renamed(path: Path, suffix: str) -> str:
+    return path.name if path.suffix.lower() == suffix.lower() else path.stem + suffix
+
+
+def check_folders(sources: Sequence[Path], target: Path) -> None:
+    """Raise if ``target`` cannot be a folder, or if mirroring one in it would mix outputs and inputs."""
     if target.exists() and not target.is_dir():
-        raise NotADirectoryError(f"{source} is a folder, so the output must be one, but {target} is a file.")
-    inside, outside = source.resolve(), target.resolve()
-    if inside.is_relative_to(outside) and (inside / inside.relative_to(outside)).exists():
+        raise NotADirectoryError(f"The output of many files must be a folder, but {target} is a file.")
+    if sources[1:] and target.suffix.lower() in FORMATS and not target.exists():
+        raise ValueError(
+            f"Several inputs need a folder as the output, not {target}. --format sets their format."
+        )
+    inside, outside = sources[0].resolve(), target.resolve()
+    if (
+        len(sources) == 1
+        and inside.is_relative_to(outside)
+        and (inside / inside.relative_to(outside)).exists()
+    ):
         raise ValueError(f"Writing to {target} would put outputs among the inputs. Choose another folder.")
 
 
-def walk(source: Path, target: Path) -> Iterator[Entry]:
-    """Every visible file under ``source``, in order, through links, and never into ``target``.
+def walk(sources: Sequence[Path], target: Path, suffix: str | None) -> Iterator[Entry]:
+    """Every visible file in ``sources``, in order, through links, and never into ``target``.
 
-    An output keeps its input's whole relative path, extension included, so no two are the same.
+    A lone folder is mirrored in ``target``, and each of several inputs under its own name there. An output
+    has the extension ``suffix``, or else its input's where that can be written.
     """
-    home, output = source.resolve(), target.resolve()
-    folds_case = _ignores_case(target)
+    homes, output = {source.resolve() for source in sources}, target.resolve()
+    fold = _fold if _ignores_case(target) else str
 
-    def leads_to_outputs(link: Path) -> bool:
-        goal = Path(os.path.realpath(link))  # Path.resolve raises on a link to itself
-        return goal.is_relative_to(output) and not (home.is_relative_to(output) and goal.is_relative_to(home))
+    def side(path: Path) -> str | None:
+        """Whether ``path`` really is among the inputs or the outputs. One may lie inside the other."""
+        real = Path(os.path.realpath(path))  # Path.resolve raises on a link to itself
+        nearest = next((place for place in (real, *real.parents) if place in homes or place == output), None)
+        return "inputs" if nearest in homes else "outputs" if nearest else None
 
-    def visit(folder: Path, mirror: Path, parents: frozenset[Path]) -> Iterator[Entry]:
-        if (real := folder.resolve()) in parents or real == output:
-            return
+    def visit(folder: Path, mirror: Path, top: Path) -> Iterator[Entry]:
         try:
-            names = sorted(name for name in os.listdir(folder) if not name.startswith("."))  # noqa: PTH208
+            paths = [] if folder.resolve() == output and folder != top else list_folder(folder, top)
         except OSError as error:
             yield Entry(folder, None, f"Cannot read {folder}: {error.strerror}.")
-            return
-        taken: dict[str, str] = {}
-        for name in names:
-            path = folder / name
-            is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises where permission is missing)
-            if not is_folder and path.suffix.lower() not in CONTAINERS:
+        else:
+            yield from place(paths, mirror, top)
+
+    def place(paths: Sequence[Path], mirror: Path, top: Path | None) -> Iterator[Entry]:
+        # Path.is_dir raises where permission is missing.
+        folders = {path for path in paths if os.path.isdir(path)}  # noqa: PTH112
+        names = {path: Path(os.path.abspath(path)).name for path in folders}  # noqa: PTH100
+        for path in paths:
+            # A file that was asked for by name fails if it is no recording.
+            if path not in folders and (own := fitting_suffix(path) or (None if top else ".wav")):
+                names[path] = _renamed(path, suffix or own)
+        counts = Counter(map(fold, names.values()))
+        taken: dict[str, Path] = {}
+        for path in paths:
+            if (name := names.get(path)) is None:
                 yield Entry(path, None)
-            elif os.path.islink(path) and leads_to_outputs(path):  # noqa: PTH114
+                continue
+            if counts[fold(name)] > 1 and name != path.name and path not in folders:
+                name = path.name + Path(name).suffix
+            if os.path.islink(path) and side(path) == "outputs":  # noqa: PTH114
                 yield Entry(path, None, f"{path} is a link into the output folder, which is not read.")
-            elif folds_case and (twin := taken.setdefault(_fold(name), name)) != name:
+            elif (twin := taken.setdefault(fold(name), path)) != path:
                 yield Entry(path, None, f"{path} and {twin} would be one name in {mirror}. Rename one.")
-            elif is_folder:
-                yield from visit(path, mirror / name, parents | {real})
+            elif path in folders:
+                yield from visit(path, mirror / name, top or path)
+            elif side(mirror / name) == "inputs":
+                yield Entry(path, None, f"{mirror / name} is among the inputs, which are never overwritten.")
             else:
                 yield Entry(path, mirror / name)
 
-    return visit(source, target, frozenset())
+    if len(sources) == 1 and sources[0].is_dir():
+        return visit(sources[0], target, sources[0])
+    return place(list(dict.fromkeys(sources)), target, None)
 
 
 def _fold(name: str) -> str:
@@ -71,13 +115,5 @@ def _fold(name: str) -> str:
 
 
 def _ignores_case(folder: Path) -> bool:
-    with tempfile.NamedTemporaryFile(prefix=".probe", suffix=PARTIAL_SUFFIX, dir=folder) as probe:
-        return (folder / Path(probe.name).name.upper()).exists()
-
-
-def remove_partials(folder: Path) -> None:
-    """Delete the scratch files that killed processes left behind."""
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            if name.startswith(".") and name.endswith(PARTIAL_SUFFIX):
-                Path(parent, name).unlink(missing_ok=True)
+    with scratch_file(folder, folder) as probe:
+        return probe.with_name(probe.name.upper()).exists()

@@ -7,16 +7,20 @@ import subprocess
 import numpy as np
 import pytest
 import soundfile
-from file_support import FFMPEG, command, enhance, listing, needs_tools, read, run, save, wait_until
+from file_support import (
+    FFMPEG,
+    assert_refused,
+    command,
+    enhance,
+    listing,
+    needs_tools,
+    read,
+    run,
+    save,
+    wait_until,
+)
 
 resource = pytest.importorskip("resource")
-
-
-def assert_refused(result, reason, folder, files):
-    assert result.exit_code == 1
-    assert len(result.stderr.splitlines()) == 1
-    assert reason in result.stderr
-    assert listing(folder) == sorted(files)
 
 
 @pytest.mark.parametrize(
@@ -25,11 +29,12 @@ def assert_refused(result, reason, folder, files):
         (b"", "is empty"),
         (b"Dear diary,\n" * 100, "is not audio"),
         (b"RIFF\x00\x10\x00\x00WAVEfmt ", "is not audio"),
-        (b"\x89PNG\r\n\x1a\n" + bytes(500), "is not audio"),
+        (b"\x89PNG\r\n\x1a\n" + bytes(500), "holds no audio"),
         (b"ffconcat version 1.0\nfile other.wav\n", "is not audio"),
+        (b"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\nother.wav\n#EXT-X-ENDLIST\n", "is not audio"),
     ],
 )
-@pytest.mark.parametrize("name", ["in.wav", "in.mp3"])
+@pytest.mark.parametrize("name", ["in.wav", "in.mp3", "in.m3u8"])
 def test_not_audio(identity_model, tmp_path, capfd, name, content, reason):
     save(tmp_path / "other.wav")
     (tmp_path / name).write_bytes(content)
@@ -50,6 +55,7 @@ def test_header_without_samples(identity_model, tmp_path):
     "options",
     [
         *(f"-f {name}" for name in ("wav", "w64", "aiff", "au", "caf", "flac", "ogg", "opus", "mp3", "ipod")),
+        *(f"-f {name}" for name in ("matroska", "webm", "avi", "wv", "tta", "adts")),
         "-f wav -rf64 always",
         "-f mp3 -q:a 4",
         "-f ipod -movflags faststart",
@@ -72,6 +78,7 @@ def test_truncated(identity_model, tmp_path, capfd, options, kept):
         (44100, 1, "out.opus", "at 44100 Hz"),
         (96000, 1, "out.mp3", "at 96000 Hz"),
         (192000, 1, "out.m4a", "at 192000 Hz"),
+        (384000, 1, "out.ogg", "at 384000 Hz"),
         (16000, 3, "out.mp3", "3-channel"),
         (16000, 1, "out.txt", "extensions"),
         (16000, 1, "missing/out.wav", "does not exist"),

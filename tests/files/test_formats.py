@@ -1,17 +1,35 @@
 """Files as people save them keep their rate, channels, length, alignment, sample format and tags."""
 
 import os
+import subprocess
 import sys
+from dataclasses import replace
 
 import av
 import numpy as np
 import pytest
 import soundfile
-from file_support import FFMPEG, decode, enhance, listing, needs_tools, read, run, save, voice
+from file_support import (
+    FFMPEG,
+    command,
+    decode,
+    enhance,
+    ffmpeg,
+    listing,
+    needs_tools,
+    probe,
+    read,
+    run,
+    samples,
+    save,
+    voice,
+)
 from support import snr_db
 
-from diffbuf.files import writing
-from diffbuf.files.reading import Recording, open_recording
+from diffbuf.files import wav, writing
+from diffbuf.files.formats import FORMATS
+from diffbuf.files.metadata import read_tags
+from diffbuf.files.reading import open_recording
 
 PCM = ("PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 
@@ -19,6 +37,12 @@ PCM = ("PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 @pytest.fixture
 def original(tmp_path):
     return save(tmp_path / "original.wav", 1.5, 48000, 2)
+
+
+def write(path, audio, source):
+    """Write one block of (channels, frames) as if it had been cleaned from ``source``."""
+    with open_recording(source) as recording:
+        writing.write_tracks(path, path, [replace(recording, blocks=iter([audio]))])
 
 
 def describe(path):
@@ -33,7 +57,7 @@ def describe(path):
         ("a.wav", "WAVEX", "PCM_24"),
         ("a.wav", "RF64", "FLOAT"),
         ("A.WAV", "WAV", "PCM_16"),
-        *(("a.flac", "FLAC", subtype) for subtype in ("PCM_S8", "PCM_16", "PCM_24")),
+        *(("a.flac", "FLAC", subtype) for subtype in ("PCM_16", "PCM_24")),
         *(("a.aif", "AIFF", subtype) for subtype in ("PCM_S8", "PCM_24", "FLOAT")),
         ("a.caf", "CAF", "PCM_16"),
         ("a.au", "AU", "ULAW"),
@@ -65,7 +89,8 @@ def test_any_rate_and_length_stays_aligned(identity_model, tmp_path, rate, chann
     [
         ("FLOAT", "a.flac", "PCM_24"),
         ("PCM_32", "a.flac", "PCM_24"),
-        ("PCM_U8", "a.flac", "PCM_S8"),
+        ("PCM_U8", "a.flac", "PCM_16"),
+        ("PCM_U8", "a.aiff", "PCM_S8"),
         ("ULAW", "a.flac", "PCM_16"),
         ("IMA_ADPCM", "a.wav", "PCM_16"),
         ("PCM_24", "a.aiff", "PCM_24"),
@@ -148,30 +173,6 @@ def test_mp3_without_a_length_is_read_to_its_end(identity_model, tmp_path):
     assert len(read(tmp_path / "out.wav")) == len(decode(tmp_path / "in.mp3", 1))
 
 
-@needs_tools
-@pytest.mark.filterwarnings("ignore:.*between its frames")
-@pytest.mark.parametrize("extension", ["mp3", "ogg"])
-def test_joined_files_are_read_to_their_end(identity_model, tmp_path, original, extension):
-    parts = [tmp_path / f"{number}.{extension}" for number in range(2)]
-    for part in parts:
-        run(*FFMPEG, "-i", original, "-q:a", 4, part)
-    (tmp_path / "joined").write_bytes(b"".join(part.read_bytes() for part in parts))
-    assert enhance(identity_model, tmp_path / "joined", tmp_path / "out.wav").exit_code == 0
-    assert len(read(tmp_path / "out.wav")) == pytest.approx(2 * len(read(original)), abs=4000)
-
-
-@needs_tools
-@pytest.mark.parametrize("extension", ["mp3", "m4a", "flac", "ogg", "opus", "wav", "aiff"])
-def test_tagged_mp3_with_cover_art_into_every_format(identity_model, tmp_path, original, extension):
-    source, target = tmp_path / "in.mp3", tmp_path / f"out.{extension}"
-    cover = ["-f", "lavfi", "-i", "testsrc=d=1:r=1", "-map", 0, "-map", 1, "-c:v", "png"]
-    run(*FFMPEG, "-i", original, *cover, "-q:a", 2, "-metadata", "title=Episode 12", source)
-    assert enhance(identity_model, source, target).exit_code == 0
-    with open_recording(target) as result:
-        assert (result.frames, result.tags["title"]) == (len(read(original)), "Episode 12")
-    assert snr_db(read(original), decode(target, 2)[: len(read(original))]) > 10
-
-
 @pytest.mark.parametrize("extension", ["mp3", "m4a", "flac", "ogg", "wav"])
 def test_tags_outside_ascii(identity_model, tmp_path, extension):
     tags = {"title": "Grüße 会議, with more than the thirty letters of ID3v1", "artist": "Zoë"}
@@ -180,7 +181,7 @@ def test_tags_outside_ascii(identity_model, tmp_path, extension):
         file.write(voice())
     assert enhance(identity_model, tmp_path / "in.flac", tmp_path / f"out.{extension}").exit_code == 0
     with open_recording(tmp_path / f"out.{extension}") as result:
-        assert result.tags == tags
+        assert read_tags(result) == tags
 
 
 @needs_tools
@@ -191,7 +192,8 @@ def test_m4a_keeps_its_codec_and_length(identity_model, tmp_path, codec, bits):
     assert enhance(identity_model, tmp_path / "in.m4a", tmp_path / "out.m4a").exit_code == 0
     with av.open(tmp_path / "in.m4a") as source, av.open(tmp_path / "out.m4a") as target:
         before, after = source.streams.audio[0], target.streams.audio[0]
-        assert (after.name, after.format.name, after.rate, after.channels) == (codec, bits, 44100, 1)
+        found = after.codec_context
+        assert (found.name, found.format.name, found.rate, found.channels) == (codec, bits, 44100, 1)
         assert after.duration == before.duration
 
 
@@ -208,13 +210,10 @@ def test_odd_names(identity_model, tmp_path, monkeypatch, stem, extension):
 
 
 @pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "ULAW"])
-@pytest.mark.parametrize("frames", [4000, None], ids=["libsndfile", "ffmpeg"])
-def test_integers_saturate_with_a_warning(tmp_path, subtype, frames):
+def test_integers_saturate_with_a_warning(tmp_path, subtype):
     audio = np.linspace(-3, 3, 4000, dtype=np.float32)
     with pytest.warns(UserWarning, match=r"266\d samples were clipped"):
-        writing.write_recording(
-            tmp_path / "a.wav", Recording(16000, 1, frames, "WAV", subtype, {}, iter([audio[None]]))
-        )
+        write(tmp_path / "a.wav", audio[None], save(tmp_path / "in.wav", subtype=subtype))
     tolerance = {"PCM_U8": 2**-7, "ULAW": 0.03}.get(subtype, 2**-15)
     assert np.abs(read(tmp_path / "a.wav")[:, 0] - audio.clip(-1, 1)).max() <= tolerance
 
@@ -229,32 +228,72 @@ def test_overloaded_input(identity_model, tmp_path):
     assert snr_db(loud.clip(-1, 1), read(tmp_path / "out.flac")) > 60
 
 
-def test_past_4_gb_wav_takes_the_writer_that_can_grow_and_aiff_is_refused(
-    identity_model, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(writing, "MAX_32_BIT_BYTES", 10_000)
+def test_past_4_gb_wav_becomes_rf64_and_aiff_is_refused(identity_model, tmp_path, monkeypatch):
+    for module in (wav, writing):
+        monkeypatch.setattr(module, "MAX_32_BIT_BYTES", 10_000)
     source = save(tmp_path / "in.flac")
     assert enhance(identity_model, source, tmp_path / "out.wav").exit_code == 0
-    assert (tmp_path / "out.wav").read_bytes()[12:16] == b"JUNK"  # the room for RF64's sizes
+    assert describe(tmp_path / "out.wav") == ("RF64", "PCM_16", 16000, 1, 16000)
     assert snr_db(read(source), read(tmp_path / "out.wav")) > 60
     assert "ends at 4 GB" in enhance(identity_model, source, tmp_path / "out.aiff").stderr
     assert listing(tmp_path) == ["in.flac", "out.wav"]
 
 
-@pytest.mark.parametrize("extension", ["wav", "aiff", "opus"])
-def test_huge_tag_does_not_break_the_file(tmp_path, extension):
-    tags, path = {"title": "Talk", "comment": "transcript " * 20000}, tmp_path / f"a.{extension}"
-    writing.write_recording(path, Recording(16000, 1, 16000, None, None, tags, iter([voice().T])))
-    with soundfile.SoundFile(path) as file:
-        assert (file.frames, file.title) == (16000, "Talk")
+@needs_tools
+@pytest.mark.parametrize("extension", ["wav", "aiff", "opus", "ogg"])
+def test_huge_tag_does_not_break_the_file(identity_model, tmp_path, original, extension):
+    source = ffmpeg(
+        tmp_path, f"-i original.wav -metadata title=Talk -metadata comment={'a' * 100_000} in.flac"
+    )
+    assert enhance(identity_model, source, target := tmp_path / f"a.{extension}").exit_code == 0
+    with soundfile.SoundFile(target) as file, open_recording(target) as result:
+        assert (file.frames, file.title, len(read_tags(result)["comment"])) == (72000, "Talk", 100_000)
 
 
-@pytest.mark.parametrize("extension", ["mp3", "m4a", "ogg", "opus"])
+@pytest.mark.parametrize("extension", ["mp3", "m4a", "ogg", "opus", "mp4", "w64", "aiff", "caf", "flac"])
 @pytest.mark.parametrize("rate", [16000, 48000])
-def test_lossy_output_has_the_exact_length_wherever_it_ends_in_a_packet(tmp_path, extension, rate):
-    path = tmp_path / f"a.{extension}"
+def test_output_has_the_exact_length_wherever_it_ends_in_a_packet(tmp_path, extension, rate):
+    path, source = tmp_path / f"a.{extension}", save(tmp_path / "in.wav", 0.1, rate, subtype="PCM_24")
     for frames in (100, 5760, 5761, 5806, 5807, 6144, 6145, 6500):
-        audio = voice(frames / rate, rate).T
-        writing.write_recording(path, Recording(rate, 1, frames, None, None, {}, iter([audio])))
-        with open_recording(path) as result:
-            assert sum(block.shape[1] for block in result.blocks) == frames
+        write(path, voice(frames / rate, rate).T, source)
+        assert len(samples(path)) == frames
+
+
+@needs_tools
+@pytest.mark.parametrize("layout", ["3.0", "2.1", "quad", "5.1", "5.1(side)", "7.1"])
+@pytest.mark.parametrize("extension", ["wav", "flac", "caf", "ogg", "opus", "m4a", "mov", "mkv", "webm"])
+def test_each_speaker_stays_in_its_place(identity_model, tmp_path, layout, extension):
+    channels = av.AudioLayout(layout).nb_channels
+    tones = 0.2 * np.sin(2 * np.pi * np.outer(np.arange(24000) / 48000, 50 + 10 * np.arange(channels)))
+    tones.astype("<f4").tofile(tmp_path / "raw")
+    source = ffmpeg(tmp_path, f"-f f32le -ar 48000 -channel_layout {layout} -i raw in.wav")
+    assert enhance(identity_model, source, target := tmp_path / f"out.{extension}").exit_code == 0
+    assert snr_db(tones, decode(target, channels)[:24000]) > 15
+    if extension in ("wav", "flac", "caf", "mov"):
+        assert probe(target)["streams"][0]["channel_layout"] == layout
+
+
+@pytest.mark.parametrize("channels", [3, 6, 8])
+@pytest.mark.parametrize("extension", ["m4a", "opus", "ogg", "mov"])
+def test_no_microphone_of_many_is_taken_for_a_subwoofer(identity_model, tmp_path, channels, extension):
+    source = save(tmp_path / "in.wav", 0.5, 48000, channels)
+    assert enhance(identity_model, source, target := tmp_path / f"out.{extension}").exit_code == 0
+    assert min(map(snr_db, read(source).T, samples(target).T)) > 10
+
+
+@pytest.mark.parametrize("extension", FORMATS)
+def test_every_format_is_written_and_read_back(identity_model, tmp_path, original, extension):
+    assert enhance(identity_model, original, target := tmp_path / f"out{extension}").exit_code == 0
+    assert snr_db(read(original), samples(target)) > 15
+
+
+def test_vorbis_takes_a_huge_block(tmp_path):
+    write(tmp_path / "a.ogg", np.zeros((1, 2**21 + 1), np.float32), save(tmp_path / "in.wav"))
+    assert soundfile.info(tmp_path / "a.ogg").frames == 2**21 + 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs ulimit")
+def test_vorbis_on_a_small_stack(identity_model, tmp_path):
+    words = command(identity_model, save(tmp_path / "in.wav", 11, 48000), tmp_path / "out.ogg")
+    subprocess.run(["sh", "-c", 'ulimit -s 1024 && exec "$@"', "sh", *words], check=True)
+    assert soundfile.info(tmp_path / "out.ogg").frames == 11 * 48000

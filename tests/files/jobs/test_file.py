@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import soundfile
 from file_support import command, enhance, listing, read, save
 from support import noisy_speech, snr_db
 
-from diffbuf.files.jobs.file import enhance_file
+from diffbuf.files import enhance_file
 from diffbuf.files.jobs.plot import COLUMNS, Spectrogram
 from diffbuf.runtime import Enhancer
 
@@ -49,10 +48,10 @@ def test_model_that_needs_the_peak_gets_it_from_files_but_not_from_pipes(tmp_pat
     audio = np.full(25 * 8000, 0.1)
     audio[[5, 6, -3]] = np.nan, 1e9, -0.75
     soundfile.write(source := tmp_path / "in.wav", audio, 8000, "FLOAT")
-    enhance_file(spy := Spy(), source, tmp_path / "a.wav")
+    enhance_file(source, tmp_path / "a.wav", spy := Spy())
     assert spy.peak == 0.75
     with subprocess.Popen(["cat", source], stdout=subprocess.PIPE) as cat:
-        enhance_file(spy, Path(f"/dev/fd/{cat.stdout.fileno()}"), tmp_path / "b.wav")
+        enhance_file(f"/dev/fd/{cat.stdout.fileno()}", tmp_path / "b.wav", spy)
     assert spy.peak is None
 
 
@@ -75,8 +74,8 @@ def test_plain_job_imports_nothing_slow(identity_model, tmp_path):
         [sys.executable, "-X", "importtime", *words[1:]], check=True, capture_output=True
     ).stderr
     imported = {line.split("|")[-1].strip() for line in log.decode().splitlines()}
-    assert "soundfile" in imported
-    assert not imported & {"torch", "matplotlib", "ray", "pedalboard"}
+    assert "av" in imported
+    assert not imported & {"scipy.signal", "torch", "matplotlib", "ray", "pedalboard"}
 
 
 @pytest.mark.parametrize("extension", ["wav", "mp3"])
@@ -86,7 +85,8 @@ def test_memory_does_not_grow_with_length(identity_model, tmp_path, monkeypatch,
     for seconds in (60, 300):
         source = save(tmp_path / f"{seconds}.{extension}", seconds)
         tracemalloc.start()
-        enhance_file(enhancer, source, tmp_path / "out.wav", tmp_path / "out.png")
+        extras = {"plot": tmp_path / "out.png", "removed": tmp_path / "noise.wav", "keep": [(5, 50)]}
+        enhance_file(source, tmp_path / f"out.{extension}", enhancer, overwrite=True, **extras)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < peaks[0] + 2e6  # the added samples are 15 MB
@@ -118,7 +118,8 @@ def test_spectrogram_shows_a_tone_at_its_time_frequency_and_level(seconds, block
     time = np.arange(seconds * 8000) / 8000
     tone = (0.1 * np.sin(2 * np.pi * 1000 * time) * (time >= 0.75 * seconds)).astype(np.float32)
     spectrogram = Spectrogram(8000)
-    list(spectrogram.watch(tone[None, start : start + block] for start in range(0, len(tone), block)))
+    for start in range(0, len(tone), block):
+        spectrogram.add(tone[None, start : start + block])
     picture = spectrogram.decibels()
     assert picture.shape[1] <= COLUMNS
     row = picture[(len(picture) - 1) // 4]

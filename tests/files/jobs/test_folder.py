@@ -12,6 +12,7 @@ from file_support import command, enhance, listing, read, save, voice, wait_unti
 from support import snr_db
 
 from diffbuf.files.jobs import batch, tree, workers
+from diffbuf.files.jobs.file import FileJob
 from diffbuf.runtime import Enhancer
 
 NAMES = ["A.WAV", "a.flac", "a.wav", "a.wav.flac", "deep/er/Grüße 会議.mp3", "deep/x.wav/b.ogg"]
@@ -104,7 +105,9 @@ def test_inputs_are_never_overwritten(identity_model, source, target, tmp_path):
     target.mkdir()
     (target / "deep").symlink_to(source / "deep")
     os.link(source / "a.wav", target / "a.wav")
-    assert enhance(identity_model, source, target, "--overwrite", "-j", 1).stderr.count("is the input") == 3
+    assert (
+        enhance(identity_model, source, target, "--overwrite", "-j", 1).stderr.count("never overwritten") == 3
+    )
 
 
 def test_links_are_followed_but_not_in_circles(identity_model, tmp_path, target):
@@ -136,7 +139,7 @@ def test_stopped_run_is_continued(tmp_path, target, victim):
     names = [save(tmp_path / "in" / f"{number:02}.wav", 3).name for number in range(16)]
     words = command("small", tmp_path / "in", target, "--jobs", 2, "--quiet")
     with subprocess.Popen(words, stderr=subprocess.PIPE, start_new_session=True) as process:
-        wait_until(lambda: finished(target) and list(target.glob(".*")), process)
+        wait_until(lambda: finished(target) and list(target.glob(".*-partial")), process)
         children = psutil.Process(process.pid).children()
         if victim == "Ctrl-C":
             os.killpg(process.pid, signal.SIGINT)
@@ -180,13 +183,11 @@ def test_batch_shares_calls_and_equals_single_files(tmp_path, monkeypatch):
     monkeypatch.setattr(batch, "SHORT_SAMPLES", 100_000)
     settings = {"model": "small", "threads": 1}
 
-    pairs = [(path, tmp_path / "together" / path.name) for path in [broken, *sources]]
-    assert [outcome.status for outcome in batch.run_batch(settings, pairs, False)] == ["failed"] + [
-        "cleaned"
-    ] * 5
+    jobs = [FileJob(path, tmp_path / "together" / path.name) for path in [broken, *sources]]
+    assert [outcome.status for outcome in batch.run_batch(settings, jobs)] == ["failed"] + ["cleaned"] * 5
     assert shared == [[16000, 44100, 8000]]
     for path in sources:
-        batch.run_batch(settings, [(path, alone := tmp_path / "alone" / path.name)], False)
+        batch.run_batch(settings, [FileJob(path, alone := tmp_path / "alone" / path.name)])
         np.testing.assert_allclose(read(tmp_path / "together" / path.name), read(alone), atol=1e-4)
 
 
@@ -195,7 +196,7 @@ def test_one_bad_file_in_a_batch_is_named(identity_model, tmp_path, rate, sample
     good, bad, audio = save(tmp_path / "good.wav"), tmp_path / "bad.wav", voice()
     audio[100] = sample
     soundfile.write(bad, audio, rate, "FLOAT")
-    pairs = [(path, tmp_path / "out" / path.name) for path in (good, bad)]
-    first, second = batch.run_batch({"model": str(identity_model), "threads": 1}, pairs, False)
+    jobs = [FileJob(path, tmp_path / "out" / path.name) for path in (good, bad)]
+    first, second = batch.run_batch({"model": str(identity_model), "threads": 1}, jobs)
     assert (first.status, first.messages, second.status) == ("cleaned", [], status)
     assert [str(bad) in message for message in second.messages] == [True]
