@@ -3,7 +3,7 @@
 import re
 import struct
 
-from diffbuf.files.metadata import read_chapters, read_tags
+from diffbuf.files.metadata import id3_tag, read_chapters, read_covers, read_tags
 from diffbuf.files.reading import Recording
 
 _INFO = {
@@ -35,6 +35,8 @@ def describing_chunks(recording: Recording) -> list[bytes]:
     if cues:
         chunks.append(chunk(b"cue ", struct.pack("<I", len(cues)) + b"".join(cues)))
         chunks.append(chunk(b"LIST", b"adtl" + b"".join(labels)))
+    if read_covers(recording):
+        chunks.append(chunk(b"id3 ", id3_tag(recording, with_chapters=False)))
     return chunks
 
 

@@ -4,7 +4,6 @@ import re
 import struct
 from collections.abc import Iterator
 from mmap import mmap
-from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 AUDIO_CHUNKS = (b"data", b"SSND", b"mdat")
@@ -73,13 +72,3 @@ def walk_chunks(file: BinaryIO, style: Style, start: int, end: int) -> Iterator[
             return
         yield Chunk(name, at, body, stop)
         at = stop + (start - stop) % style.alignment
-
-
-def read_chunks(path: Path, start: int, style: Style) -> Iterator[bytes]:
-    """Each chunk but the audio, with its header and padding. None if the file is of another style."""
-    with path.open("rb") as file:
-        if style_of(read_at(file, start, 12)) is style:
-            for chunk in walk_chunks(file, style, start, path.stat().st_size):
-                if chunk.name not in AUDIO_CHUNKS:
-                    size = chunk.end - chunk.start
-                    yield read_at(file, chunk.start, size) + bytes(-size % style.alignment)

@@ -37,7 +37,7 @@ FORMATS = {
     **dict.fromkeys((".ogg", ".oga"), Format("ogg", ("vorbis", "opus"))),
     ".opus": Format("ogg", ("opus",)),
     ".mp3": Format("mp3", ("mp3",)),
-    **dict.fromkeys((".m4a", ".m4b"), Format("ipod", ("aac", "alac"))),
+    **dict.fromkeys((".m4a", ".m4b"), Format("mp4", ("aac", "alac"))),
     ".mka": Format("matroska", _MATROSKA, True),
     **dict.fromkeys((".mp4", ".m4v"), Format("mp4", ("aac", "opus", "flac", "alac"), True, True)),
     ".mov": Format("mov", ("aac", "alac", *_pcm("le")), True, True),
@@ -96,7 +96,7 @@ def choose_coding(path: Path, source: Recording) -> Coding:
     """The source's own codec and sample format, as far as the format of ``path`` has them."""
     target, decoder = format_of(path), source.stream.codec_context
     codec, codecs, kind = decoder.codec.canonical_name, target.codecs, _sample_kind(decoder)
-    if target.muxer == "mp4" and source.path.suffix.lower() == ".mp4":
+    if target.muxer == "mp4" and target.holds_picture and source.path.suffix.lower() == ".mp4":
         codecs += _pcm("le")  # few players take PCM in MP4, so it is only for cameras' files that came so
     if codec not in codecs:
         wanted = [f"pcm_{k}" for k in (kind, _NEAREST.get(kind or ""), "s16") if kind]

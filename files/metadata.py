@@ -3,14 +3,16 @@
 import base64
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
+from io import BytesIO
 from itertools import islice
 from typing import NamedTuple
 
 import av
 from av.container import OutputContainer
 
+from diffbuf.files.chunks import AUDIO_CHUNKS, Style, read_at, style_of, walk_chunks
 from diffbuf.files.containers import is_cover, open_container
 from diffbuf.files.reading import Recording, shared_start_s
 
@@ -90,10 +92,22 @@ def read_covers(recording: Recording) -> list[Cover]:
         ]
 
 
+def own_chunks(recording: Recording, style: Style) -> Iterator[bytes]:
+    """Each chunk but the audio, with its header and padding, if the source is a file of that style."""
+    for part in recording.parts[:1]:
+        with recording.path.open("rb") as file:
+            if style_of(read_at(file, part.start, 12)) is style:
+                for name, start, _, end in walk_chunks(file, style, part.start, part.end):
+                    if name not in AUDIO_CHUNKS:
+                        yield read_at(file, start, end - start) + bytes((start - end) % style.alignment)
+
+
 def add_metadata(output: OutputContainer, recording: Recording) -> list["av.Packet[av.stream.Stream]"]:
     """Give ``output`` what it has a place for. Returns the packets of cover art, to be written first."""
     muxer, chapters = output.format.name, read_chapters(recording)
     output.metadata.update(read_tags(recording))
+    if muxer == "aiff":  # all are in its ID3 tag, and libsndfile cannot open a file with a long comment
+        output.metadata.pop("comment", None)
     if muxer in ("flac", "ogg"):
         for number, chapter in enumerate(chapters):
             minutes, ms = divmod(round(1000 * chapter.start_s), 60_000)
@@ -125,7 +139,7 @@ def add_metadata(output: OutputContainer, recording: Recording) -> list["av.Pack
             output.metadata.setdefault("METADATA_BLOCK_PICTURE", base64.b64encode(block).decode())
         elif muxer == "matroska":
             output.add_attachment(cover.tags.get("filename", f"cover.{mime[6:]}"), mime, cover.picture)
-        elif muxer in ("aiff", "flac", "ipod", "mp3", "mp4"):
+        elif muxer in ("flac", "mp3", "mp4"):
             stream = output.add_mux_stream(cover.codec, width=cover.width, height=cover.height)
             stream.disposition = av.stream.Disposition.attached_pic
             stream.metadata.update(cover.tags)
@@ -133,3 +147,18 @@ def add_metadata(output: OutputContainer, recording: Recording) -> list["av.Pack
             packet.stream, packet.pts, packet.dts = stream, 0, 0
             packets.append(packet)
     return packets
+
+
+def id3_tag(recording: Recording, with_chapters: bool = True) -> bytes:
+    """The metadata as ID3, which AIFF and WAV can hold too: an MP3 file without audio. Empty for none."""
+    if not (read_tags(recording) or read_chapters(recording) or read_covers(recording)):
+        return b""
+    tag = BytesIO()
+    with av.open(tag, "w", "mp3", container_options={"id3v2_version": "3", "write_xing": "0"}) as mp3:
+        mp3.add_mux_stream("mp3", 48000)
+        covers = add_metadata(mp3, recording)
+        if not with_chapters:
+            mp3.set_chapters([])
+        mp3.start_encoding()
+        mp3.mux(covers)
+    return tag.getvalue()

@@ -1,13 +1,14 @@
 """Encodes Vorbis with libsndfile, since PyAV's FFmpeg has no fit encoder."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import Any
 
 import av
 import soundfile
-from av.container import InputContainer
+from av.container import OutputContainer
 
 from diffbuf.files.formats import unsupported
 from diffbuf.files.reading import Recording
@@ -26,31 +27,53 @@ _SPEAKER_ORDER = {
 }
 
 
-@contextmanager
-def encoded_vorbis(
-    path: Path, folder: Path, recording: Recording, blocks: Iterable[Floats]
-) -> Iterator[InputContainer]:
-    """``blocks`` as a bare Ogg file in ``folder``, open for its packets to be copied to ``path``."""
-    rate, channels, frames = recording.sample_rate, recording.channels, 0
-    if rate > _HIGHEST_RATE:
-        raise unsupported(path, recording)
-    with TemporaryFile(dir=folder, buffering=0) as file:
-        with (
-            suppress(soundfile.LibsndfileError),
-            soundfile.SoundFile(
-                file.fileno(), "w", rate, channels, format="OGG", closefd=False, compression_level=_QUALITY_7
-            ) as sound,
-        ):
+def add_vorbis(
+    path: Path,
+    folder: Path,
+    output: OutputContainer,
+    track: Recording,
+    blocks: Iterable[Floats],
+    stack: ExitStack,
+) -> Iterator["av.Packet[Any]"]:
+    """Add ``blocks`` to ``output`` as a stream, and return its packets. They wait in a file in ``folder``."""
+    rate, channels, frames = track.sample_rate, track.channels, 0
+    # Of six channels, libvorbis keeps only the bass of one.
+    if rate > _HIGHEST_RATE or (channels == 6 and not track.layout.name.startswith("5.1")):
+        raise unsupported(path, track)
+    file = stack.enter_context(TemporaryFile(dir=folder, buffering=0))  # noqa: SIM115
+    failed = OSError(f"Cannot write {path}: not all of it reached the disk.")
+    try:
+        with soundfile.SoundFile(
+            file.fileno(), "w", rate, channels, format="OGG", closefd=False, compression_level=_QUALITY_7
+        ) as sound:
             for block in blocks:
                 frames += block.shape[1]
                 samples = block[_SPEAKER_ORDER.get(channels, slice(None))].T
                 for start in range(0, len(samples), _FRAMES_PER_CALL):
                     sound.write(samples[start : start + _FRAMES_PER_CALL])
-        # libsndfile hides a write that fails. One of our own gives the system's reason.
+    except soundfile.LibsndfileError as error:
         file.write(b"\0")
-        file.truncate(file.tell() - 1)
-        file.seek(0)
-        with av.open(file, "r", "ogg") as container:
-            if next(iter(blocks), None) is not None or container.streams.audio[0].duration != frames:
-                raise OSError(f"Cannot write {path}: not all of it reached the disk.")
-            yield container
+        raise failed from error
+    file.write(b"\0")  # libsndfile hides why a write fails, and mostly that it does
+    file.truncate(file.tell() - 1)
+    file.seek(0)
+    encoded = stack.enter_context(av.open(file, "r", "ogg"))
+    source = encoded.streams.audio[0]
+    source.codec_context.options = {"flags2": "+skip_manual"}
+    twin = output.add_stream_from_template(source)
+
+    def packets() -> Iterator["av.Packet[Any]"]:
+        """Stamped by what they decode to, as FFmpeg's own stamps would change the length."""
+        position = 0
+        for number, packet in enumerate(encoded.demux(source)):
+            if position < frames and packet.size:
+                bare = av.Packet(bytes(packet))
+                bare.duration = size = min(sum(frame.samples for frame in packet.decode()), frames - position)
+                bare.pts = bare.dts = position if number else -size  # the first only primes the decoder
+                bare.stream, bare.time_base = twin, packet.time_base
+                position += size if number else 0
+                yield bare
+        if position < frames:
+            raise failed
+
+    return packets()

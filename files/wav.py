@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from diffbuf.files.broadcast import chunk, describing_chunks
-from diffbuf.files.chunks import RIFF, read_chunks
+from diffbuf.files.chunks import RIFF
 from diffbuf.files.containers import is_pipe
+from diffbuf.files.metadata import own_chunks
 from diffbuf.files.reading import Recording
 
 MAX_32_BIT_BYTES = 2**32 - 2**20  # what a WAV or AIFF header can count, less room for tags
@@ -42,25 +43,28 @@ def write_wav(
     path: Path, file: BinaryIO, recording: Recording, codec: str, data: Iterable[memoryview]
 ) -> None:
     """Write the encoded ``data`` of ``recording``. Its sizes stay open in a pipe."""
-    own = list(read_chunks(recording.path, recording.parts[0].start, RIFF)) if recording.parts else []
+    own = list(own_chunks(recording, RIFF))
     form = _format_chunk(recording, codec, own)
     frame_bytes = int.from_bytes(form[20:22], "little")
     kept = [whole for whole in own if whole[:4] not in _OUTDATED] if own else describing_chunks(recording)
 
-    always_64 = path.suffix.lower() == ".rf64" or any(whole.startswith(b"ds64") for whole in own)
-    # An estimate can be far out, but a plain header is what the simplest programs expect.
+    unfinished = any(part.unfinished for part in recording.parts)
+    always_64 = path.suffix.lower() == ".rf64" or (not unfinished and any(c[:4] == b"ds64" for c in own))
+    # Room for RF64's sizes is left only if it may be needed: the simplest programs expect a plain header.
     estimate = (recording.stated_seconds or _UNKNOWN) * recording.sample_rate * frame_bytes
-    may_grow = always_64 or 4 * estimate > MAX_32_BIT_BYTES or any(p.unfinished for p in recording.parts)
+    may_grow = always_64 or unfinished or 4 * estimate > MAX_32_BIT_BYTES
 
     def header(size: int | None) -> bytes:
         frames = _UNKNOWN if size is None else size // frame_bytes
         fact = b"" if codec[4] in "su" else chunk(b"fact", struct.pack("<I", min(frames, _UNKNOWN)))
-        body = form + fact + b"".join(kept) + b"data"
+        body = b"".join([form, fact, *kept, b"data"])
         if size is None:
             return b"RIFF\xff\xff\xff\xffWAVE" + body + b"\xff\xff\xff\xff"
         total = 44 + len(body) + size + size % 2
         if may_grow and (always_64 or total > MAX_32_BIT_BYTES):
             sizes = chunk(b"ds64", struct.pack("<3QI", total, size, frames, 0))
+            # libsndfile knows of no padding in RF64, so each chunk is made to count its own.
+            body = b"".join([form, fact, *(chunk(whole[:4], whole[8:]) for whole in kept), b"data"])
             return b"RF64\xff\xff\xff\xffWAVE" + sizes + body + b"\xff\xff\xff\xff"
         if total > MAX_32_BIT_BYTES:
             raise too_long(path)

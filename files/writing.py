@@ -1,6 +1,7 @@
 """Recordings out: blocks of samples to a file or pipe, with all of their source that has a place there."""
 
 import heapq
+import os
 import struct
 import sys
 import warnings
@@ -14,13 +15,13 @@ import av
 import numpy as np
 from av.container import OutputContainer
 
-from diffbuf.files.chunks import AIFF, CAF, W64, read_chunks, set_end
+from diffbuf.files.chunks import AIFF, CAF, W64, set_end, walk_chunks
 from diffbuf.files.containers import STANDARD_STREAM, is_pipe, name_of, open_container
 from diffbuf.files.copying import copied_packets, copy_stream
-from diffbuf.files.formats import choose_coding, encoder_settings, format_of, open_encoder
-from diffbuf.files.metadata import add_metadata, lasting, read_covers, read_tags
+from diffbuf.files.formats import Format, choose_coding, encoder_settings, format_of, open_encoder
+from diffbuf.files.metadata import add_metadata, id3_tag, lasting, own_chunks, read_covers, read_tags
 from diffbuf.files.reading import Recording, shared_start_s
-from diffbuf.files.vorbis import encoded_vorbis
+from diffbuf.files.vorbis import add_vorbis
 from diffbuf.files.wav import MAX_32_BIT_BYTES, too_long, write_wav
 from diffbuf.runtime.atomic import atomic_path, naming_errors
 from diffbuf.runtime.dsp.arrays import Floats
@@ -48,9 +49,9 @@ def write_tracks(path: Path, scratch: Path, tracks: Sequence[Recording], copy_ot
     first, muxer = tracks[0], format_of(path).muxer
     with naming_errors(path):
         if muxer != "wav":
-            _write_with_ffmpeg(path, scratch, tracks, copy_others and format_of(path).holds_tracks)
-            if muxer in _MARKERS and first.parts:
-                _append_markers(scratch, first, muxer)
+            size = _write_with_ffmpeg(path, scratch, tracks, copy_others and format_of(path).holds_tracks)
+            if muxer in _MARKERS:
+                _finish_chunks(scratch, first, muxer, size)
             return
         coding = choose_coding(path, first)
         encoder = open_encoder(*encoder_settings(path, first, coding))
@@ -62,8 +63,9 @@ def write_tracks(path: Path, scratch: Path, tracks: Sequence[Recording], copy_ot
             )
 
 
-def _write_with_ffmpeg(path: Path, scratch: Path, tracks: Sequence[Recording], copy_others: bool) -> None:
-    first, target = tracks[0], format_of(path)
+def _write_with_ffmpeg(path: Path, scratch: Path, tracks: Sequence[Recording], copy_others: bool) -> int:
+    """Returns the bytes of the streams."""
+    first, target, size = tracks[0], format_of(path), 0
     copy_others = copy_others and len(first.container.streams) > len(tracks)
     if copy_others and len(first.parts) != 1:
         raise ValueError(
@@ -72,7 +74,7 @@ def _write_with_ffmpeg(path: Path, scratch: Path, tracks: Sequence[Recording], c
         )
     try:
         with ExitStack() as stack:
-            options = _muxer_options(target.muxer, first)
+            options = _muxer_options(target, first)
             output = stack.enter_context(
                 av.open(f"file:{scratch}", "w", target.muxer, container_options=options)
             )
@@ -89,6 +91,8 @@ def _write_with_ffmpeg(path: Path, scratch: Path, tracks: Sequence[Recording], c
             output.start_encoding()
             output.mux(covers)
             for packet in heapq.merge(*feeds, key=_seconds) if len(feeds) > 1 else feeds[0]:
+                if (size := size + packet.size) > MAX_32_BIT_BYTES and target.muxer == "aiff":
+                    raise too_long(path)
                 output.mux_one(packet)
     except av.FFmpegError as error:
         if isinstance(error, OSError):
@@ -97,21 +101,24 @@ def _write_with_ffmpeg(path: Path, scratch: Path, tracks: Sequence[Recording], c
             f"Cannot write {path}: this format does not take the streams or time stamps of "
             f"{name_of(first.path)} ({error.strerror}). Choose .mkv, or .wav for the sound alone."
         ) from error
+    return size
 
 
 def _seconds(packet: "av.Packet[Any]") -> float:
     return (packet.dts or 0) * float(packet.time_base)
 
 
-def _muxer_options(muxer: str, recording: Recording) -> dict[str, str]:
-    if muxer in ("aiff", "mp3"):
-        return {"id3v2_version": "3"} | ({"write_id3v2": "1"} if muxer == "aiff" else {})
+def _muxer_options(target: Format, recording: Recording) -> dict[str, str]:
     # The packets come in order, so the muxer need not hold seconds of them for a subtitle that may come.
     options = {"max_interleave_delta": "500000"}
-    if muxer in ("ipod", "mov", "mp4"):
+    if target.muxer == "mp3":
+        options["id3v2_version"] = "3"
+    if target.muxer in ("mov", "mp4"):
         options["movie_timescale"] = str(recording.sample_rate)  # one tick a sample keeps the length exact
+        if not target.holds_picture:
+            options["brand"] = "M4A "
         # Cameras' keys, such as com.apple.quicktime.model, need a list that has no place for a cover.
-        if muxer != "ipod" and any("." in key for key in read_tags(recording)) and not read_covers(recording):
+        elif any("." in key for key in read_tags(recording)) and not read_covers(recording):
             options["movflags"] = "use_metadata_tags"
     return options
 
@@ -123,8 +130,7 @@ def _add_track(
     coding, target = choose_coding(path, track), format_of(path)
     blocks = _rounded(path, track.blocks, coding.bits)
     if coding.codec == "vorbis":
-        encoded = stack.enter_context(encoded_vorbis(path, scratch.parent, track, blocks))
-        return copied_packets(encoded, {0: output.add_stream_from_template(encoded.streams[0])}, 0)
+        return add_vorbis(path, scratch.parent, output, track, blocks, stack)
     name, settings = encoder_settings(path, track, coding)
     stream = cast(av.AudioStream, output.add_stream(name, settings["sample_rate"]))
     for attribute, value in settings.items():
@@ -137,12 +143,8 @@ def _add_track(
         blocks = (block[:, at : at + size] for block in blocks for at in range(0, block.shape[1], size))
 
     def packets() -> Packets:
-        size = 0
         for frame in _frames(blocks, track.sample_rate, stream.codec_context.layout):
-            for packet in stream.encode(frame):
-                if target.muxer == "aiff" and (size := size + packet.size) > MAX_32_BIT_BYTES:
-                    raise too_long(path)
-                yield packet
+            yield from stream.encode(frame)
         last = stream.encode(None)
         if target.muxer == "mp3":
             _total_the_padding(last)
@@ -188,12 +190,19 @@ def _total_the_padding(packets: Sequence["av.Packet[Any]"]) -> None:
         packets[-1].set_sidedata(notes[-1])
 
 
-def _append_markers(scratch: Path, source: Recording, muxer: str) -> None:
+def _finish_chunks(scratch: Path, source: Recording, muxer: str, audio_bytes: int) -> None:
     """Carry over the chunks that FFmpeg does not know, if the source is of the same format."""
     style, names = _MARKERS[muxer]
-    kept = b"".join(c for c in read_chunks(source.path, source.parts[0].start, style) if c[:4] in names)
+    chunks = [chunk for chunk in own_chunks(source, style) if chunk[:4] in names]
+    if style is AIFF and (tag := id3_tag(source)):
+        chunks.append(style.header.pack(b"ID3 ", len(tag)) + tag + bytes(len(tag) % 2))
     with scratch.open("rb+") as file:
-        file.seek(0, 2)
-        file.write(kept)
+        end = file.seek(0, os.SEEK_END)
+        if style is W64:  # FFmpeg counts the padding as audio, and so does libsndfile at the end
+            *_, audio = walk_chunks(file, style, 0, end)
+            set_end(file, style, audio.body, audio.body + audio_bytes)
+            end = end if chunks else file.truncate(audio.body + audio_bytes)
+        file.seek(end)
+        file.writelines(chunks)
         if style is not CAF:  # the others state their whole size
             set_end(file, style, style.header.size, file.tell())

@@ -135,7 +135,7 @@ def test_an_earlier_report_is_replaced_only_on_request(pairs, tmp_path):
         (lambda d: (d / "clean" / "p1_000.wav").unlink(), "p1_000.wav has no counterpart"),
         (lambda d: (d / "other" / "p1_000.wav").unlink(), "lacks 1 of the 3 files"),
         (lambda d: (d / "noisy" / "p1_000.wav").write_text("not audio"), "p1_000.wav"),
-        (lambda d: (d / "noisy" / "memo.m4a").write_text(""), "Convert it"),
+        (lambda d: (d / "noisy" / "p1_000.m4a").write_text(""), "differ only in their format"),
         (lambda d: write(d / "noisy" / "p1_000.wav", voice(0, 1)), "differ in length"),
         (lambda d: write(d / "noisy" / "p1_000.wav", np.full(32000, np.nan), subtype="FLOAT"), "NaN"),
         (lambda d: write(d / "other" / "p1_000.wav", voice(0, 5)), "over a second away"),

@@ -1,8 +1,10 @@
 """Whatever goes wrong gives one line, a non-zero status and no partial file, and loses nothing."""
 
+import errno
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +21,9 @@ from file_support import (
     save,
     wait_until,
 )
+from support import snr_db
+
+from diffbuf.runtime.atomic import atomic_path
 
 resource = pytest.importorskip("resource")
 
@@ -126,6 +131,39 @@ def test_existing_output_needs_overwrite(identity_model, tmp_path, existing):
     assert len(read(tmp_path / "out.wav")) == 16000
 
 
+def test_overwriting_keeps_the_mode_and_writes_through_a_link(identity_model, tmp_path):
+    real = save(tmp_path / "elsewhere" / "real.wav", 2)
+    real.chmod(0o640)
+    (link := tmp_path / "link.wav").symlink_to(real)
+    assert enhance(identity_model, save(tmp_path / "in.wav"), link, "--overwrite").exit_code == 0
+    assert (link.is_symlink(), len(read(real)), real.stat().st_mode & 0o777) == (True, 16000, 0o640)
+    with atomic_path(real) as scratch:
+        assert scratch.stat().st_mode & 0o777 == 0o600  # nobody else may read it meanwhile
+
+
+@pytest.mark.parametrize(("source", "target"), [("in/a.wav", "out/a.wav"), ("in", "out")])
+def test_read_only_folder(identity_model, tmp_path, monkeypatch, source, target):
+    def refuse(path, *_, **__):
+        raise PermissionError(errno.EACCES, "Permission denied", str(path))
+
+    save(tmp_path / "in" / "a.wav")
+    (tmp_path / "out").mkdir()
+    monkeypatch.setattr(Path, "touch", refuse)  # root may write anywhere
+    result = enhance(identity_model, tmp_path / source, tmp_path / target)
+    assert_refused(
+        result, f"Cannot write {tmp_path / target}: Permission denied. Choose", tmp_path, ["in/a.wav"]
+    )
+
+
+@pytest.mark.parametrize("how", ["2>&-", "2>/dev/full"])
+@pytest.mark.parametrize(("source", "target"), [("in/a.wav", "a.wav"), ("in", ".")])
+def test_closed_standard_error_stops_nothing(identity_model, tmp_path, how, source, target):
+    save(tmp_path / "in" / "a.wav")
+    words = command(identity_model, source, target, "--keep", "5-")  # which warns
+    assert run("sh", "-c", f'exec "$@" {how}', "sh", *words, cwd=tmp_path) == b""
+    assert snr_db(read(tmp_path / "in" / "a.wav"), read(tmp_path / "a.wav")) > 60
+
+
 def test_failure_keeps_the_output_that_was_to_be_replaced(identity_model, tmp_path):
     source, target = save(tmp_path / "in.flac", 30), tmp_path / "out.wav"
     os.truncate(source, source.stat().st_size - 5000)
@@ -136,7 +174,7 @@ def test_failure_keeps_the_output_that_was_to_be_replaced(identity_model, tmp_pa
 
 
 @pytest.mark.parametrize("room", [0, 0.5, 0.9995], ids=["none", "half", "all but the end"])
-@pytest.mark.parametrize("extension", ["wav", "flac", "aiff", "ogg", "opus", "mp3", "m4a"])
+@pytest.mark.parametrize("extension", ["wav", "flac", "aiff", "ogg", "opus", "mp3", "m4a", "mkv", "mov"])
 def test_full_disk(identity_model, tmp_path, extension, room):
     source, target = save(tmp_path / "in.wav", 3), tmp_path / f"out.{extension}"
     enhance(identity_model, source, target)

@@ -46,7 +46,12 @@ def test_tags_after_the_audio_are_not_taken_for_samples(identity_model, tmp_path
 
 @pytest.mark.parametrize(
     ("before", "reason"),
-    [("true", "is empty"), ("echo text", "not audio"), ("head -c 9000 in.wav", "truncated")],
+    [
+        ("true", "is empty"),
+        ("echo text", "not audio"),
+        ("head -c 9000 in.wav", "truncated"),
+        ("cat in.wav in.wav", "joined"),
+    ],
 )
 def test_bad_input(identity_model, tmp_path, before, reason):
     save(tmp_path / "in.wav")

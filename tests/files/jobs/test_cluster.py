@@ -113,3 +113,12 @@ def test_tasks_that_could_never_run_are_refused(settings):
 def test_worker_without_the_shared_folder_is_refused(tmp_path):
     with pytest.raises(OSError, match="storage that all machines share"):
         cluster._call(tmp_path / "only on the driver", print)
+
+
+def test_ray_without_the_patched_attribute_is_not_started(monkeypatch, tmp_path):
+    ray = pytest.importorskip("ray")
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.delattr(cluster._START_API_SERVER)
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("Ray was started"))
+    with pytest.raises(RuntimeError, match="off the network"), cluster.ray_workers("local", {}, 1, tmp_path):
+        pass

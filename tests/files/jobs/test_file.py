@@ -8,8 +8,8 @@ import tracemalloc
 import numpy as np
 import pytest
 import soundfile
-from file_support import command, enhance, listing, read, save
-from support import noisy_speech, snr_db
+from file_support import assert_refused, command, enhance, listing, read, save
+from support import noisy_speech, snr_db, write_gain_model
 
 from diffbuf.files import enhance_file
 from diffbuf.files.jobs.plot import COLUMNS, Spectrogram
@@ -29,6 +29,61 @@ def test_file_equals_the_api_and_every_run(tmp_path, options, settings):
     assert enhancer.describe() in result.stderr
     assert snr_db(enhancer.enhance(noisy, 44100), read(tmp_path / "a.wav")[:, 0]) > 80
     assert np.array_equal(read(tmp_path / "a.wav"), read(tmp_path / "b.wav"))
+
+
+def test_script_needs_only_two_names_and_overwrites_only_if_asked(tmp_path):
+    source, target = str(save(tmp_path / "in.wav")), str(tmp_path / "out.flac")
+    enhance_file(source, target)
+    assert snr_db(Enhancer(offline=True).enhance(read(source), 16000), read(target)) > 40
+    with pytest.raises(FileExistsError):
+        enhance_file(source, target)
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_kept_ranges_are_exact_and_the_removed_is_the_rest(tmp_path, channels):
+    model = write_gain_model(tmp_path / "mute.onnx", 0.0)
+    audio = np.full((20 * 16000, channels), 0.25)
+    soundfile.write(source := tmp_path / "in.wav", audio, 16000, "PCM_24")
+    ranges = "--keep", "0:00-0:02", "--keep", "8-9.5", "--keep", "9-10", "--keep", "0:00:19-"
+    assert (
+        enhance(model, source, tmp_path / "out.wav", *ranges, "--removed", tmp_path / "r.flac").exit_code == 0
+    )
+    out, time = read(tmp_path / "out.wav"), np.arange(len(audio)) / 16000
+    distance = np.min([time - 2, abs(time - 9) - 1, 19 - time], axis=0)
+    assert (out[distance <= 0] == 0.25).all()
+    assert (out[distance > 0.05] < 0.03).all()
+    assert np.abs(np.diff(out, axis=0)).max() < 0.001
+    assert np.abs(out + read(tmp_path / "r.flac") - audio).max() < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        (["--keep", "12"], "not a range"),
+        (["--keep", "0:12-0:05"], "before its end"),
+        (["--removed", "in.wav", "--overwrite"], "is the input"),
+        (["--removed", "./out.wav"], "share a file"),
+        (["--removed", "noise.opus"], "at 44100 Hz"),
+        (["--format", "flac"], "not of the format"),
+        (["--format", "doc"], "Choose one of"),
+    ],
+)
+def test_impossible_controls_are_refused(identity_model, tmp_path, monkeypatch, options, reason):
+    monkeypatch.chdir(tmp_path)
+    result = enhance(identity_model, save(tmp_path / "in.wav", 1, 44100), "out.wav", *options)
+    assert_refused(result, reason, tmp_path, ["in.wav"])
+
+
+def test_range_past_the_end_is_named(identity_model, tmp_path):
+    with pytest.warns(UserWarning, match="from 90 s"):
+        enhance(identity_model, save(tmp_path / "in.wav"), tmp_path / "out.wav", "--keep", "1:30-")
+
+
+def test_absurd_rate_is_refused_before_the_plot_takes_memory(identity_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("diffbuf.files.jobs.file.Spectrogram", None)
+    soundfile.write(tmp_path / "in.wav", np.zeros(100), 10**9)
+    result = enhance(identity_model, tmp_path / "in.wav", tmp_path / "out.wav", "--plot")
+    assert_refused(result, "sample rate must be", tmp_path, ["in.wav"])
 
 
 def test_digital_silence_stays_silent(tmp_path):

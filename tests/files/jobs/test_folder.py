@@ -1,6 +1,7 @@
 """A folder is mirrored, once, whatever is in it and however the run ends."""
 
 import os
+import shutil
 import signal
 import subprocess
 
@@ -8,12 +9,13 @@ import numpy as np
 import psutil
 import pytest
 import soundfile
-from file_support import command, enhance, listing, read, save, voice, wait_until
+from file_support import command, enhance, ffmpeg, listing, needs_tools, read, save, voice, wait_until
 from support import snr_db
 
 from diffbuf.files.jobs import batch, tree, workers
 from diffbuf.files.jobs.file import FileJob
 from diffbuf.runtime import Enhancer
+from diffbuf.runtime.atomic import atomic_path
 
 NAMES = ["A.WAV", "a.flac", "a.wav", "a.wav.flac", "deep/er/Grüße 会議.mp3", "deep/x.wav/b.ogg"]
 
@@ -46,6 +48,9 @@ def test_tree_is_mirrored_and_broken_files_are_named(identity_model, source, tar
     errors = [line for line in result.stderr.splitlines() if line.startswith("Error")]
     for name in ("broken.wav", "empty.mp3", "gone.wav", "pipe.wav"):
         assert sum(name in line for line in errors) == 1
+    assert all(
+        f"{name} holds no audio, and is left out" in result.stderr for name in ("notes.txt", "cover.jpg")
+    )
     assert "6 cleaned, 0 already done, 4 failed, 2 other files ignored" in result.stderr
     assert "cpu" in result.stderr or "cuda" in result.stderr
     assert listing(target) == NAMES
@@ -78,6 +83,118 @@ def test_cut_off_output_is_not_taken_for_finished(identity_model, source, target
     result = enhance(identity_model, source, target, "--jobs", 1)
     assert result.exit_code == 1
     assert "5 already done, 1 failed" in result.stderr
+
+
+def second_run(model, source, target, *options):
+    return enhance(model, source, target, "--jobs", 1, *options).stderr
+
+
+def test_second_run_redoes_what_has_other_settings_or_a_changed_input(identity_model, source, target):
+    second_run(identity_model, source, target)
+    times = (source / "a.wav").stat()
+    soundfile.write(source / "a.wav", 0.5 * read(source / "a.wav"), 16000)
+    os.utime(source / "a.wav", ns=(times.st_atime_ns, times.st_mtime_ns))  # nor has its size changed
+    assert "1 cleaned, 5 already done" in second_run(identity_model, source, target)
+    assert snr_db(read(source / "a.wav"), read(target / "a.wav")) > 60
+    for options in (["--mix", 0.5], ["--mix", 0.5, "--keep", "0.1-"], []):
+        assert "6 cleaned" in second_run(identity_model, source, target, *options)
+        assert "6 already done" in second_run(identity_model, source, target, *options)
+
+
+def test_copy_of_a_finished_job_is_finished(identity_model, source, target, tmp_path):
+    second_run(identity_model, source, target)
+    copies = [
+        shutil.copytree(f, tmp_path / "copy" / f.name, copy_function=shutil.copy) for f in (source, target)
+    ]
+    assert "0 cleaned, 6 already done" in second_run(identity_model, *copies)
+
+
+@pytest.mark.parametrize("history", ["edited", "no record"])
+def test_file_that_the_job_did_not_write_is_never_replaced(identity_model, source, target, history):
+    second_run(identity_model, source, target)
+    soundfile.write(target / "a.wav", 0.5 * read(target / "a.wav"), 16000)
+    (target / "a.flac").write_bytes(b"precious")
+    if history == "no record":
+        shutil.rmtree(target / ".diffbuf")
+    edited = (target / "a.wav").read_bytes()
+    report = second_run(identity_model, source, target, "--mix", 0.5)
+    assert f"{1 if history == 'edited' else 3} left alone, 1 failed" in report
+    assert all(f"{target / name} was changed" in report for name in ("a.wav", "a.flac"))
+    assert ((target / "a.wav").read_bytes(), (target / "a.flac").read_bytes()) == (edited, b"precious")
+    assert "6 cleaned" in second_run(identity_model, source, target, "--overwrite")
+
+
+def test_another_days_take_does_not_replace_one_of_the_same_name(identity_model, tmp_path, target):
+    for day, seconds in (("monday", 1), ("tuesday", 2)):
+        report = second_run(identity_model, save(tmp_path / day / "ZOOM0001.WAV", seconds).parent, target)
+    assert "was made from another recording" in report
+    assert len(read(target / "ZOOM0001.WAV")) == 16000
+
+
+@needs_tools
+def test_everything_readable_is_cleaned(identity_model, tmp_path, target):
+    source = save(tmp_path / "in" / "a.wav", 1, 48000).parent
+    for line in (
+        "a.ac3",
+        "a.wv",
+        "b.aac",
+        "-f flac c",
+        "PICTURE d.mp4",
+        "PICTURE e.avi",
+        "-map 0 -map 0 f.ts",
+    ):
+        ffmpeg(source, f"-i a.wav {line}")
+    ffmpeg(source, "PICTURE silent.mp4")
+    result = enhance(identity_model, source, target, "--jobs", 1)
+    assert result.exit_code == 0
+    assert "silent.mp4 holds no audio, and is left out" in result.stderr
+    assert listing(target) == ["a.ac3.wav", "a.wav", "a.wv.wav", "b.wav", "c.wav", "d.mp4", "e.mkv", "f.mka"]
+
+
+def test_several_inputs_and_a_format(identity_model, source, target):
+    inputs = [source / "a.flac", source / "deep", source / "a.wav"]
+    assert (
+        enhance(identity_model, source / "A.WAV", target, *inputs, "--format", "FLAC", "-j", 1).exit_code == 0
+    )
+    expected = ["A.flac", "a.flac", "a.wav.flac", "deep/er/Grüße 会議.flac", "deep/x.wav/b.flac"]
+    assert listing(target) == expected
+    assert {soundfile.info(target / name).format for name in expected} == {"FLAC"}
+
+
+def test_pattern_that_matches_one_file_still_gives_a_folder(identity_model, source, target):
+    assert enhance(identity_model, source / "a.wav", target, "--format", "mp3").exit_code == 0
+    assert listing(target) == ["a.mp3"]
+
+
+def test_several_inputs_cannot_share_an_output(identity_model, tmp_path, target):
+    first, second = (save(tmp_path / day / "a.wav", seconds) for day, seconds in (("x", 1), ("y", 2)))
+    assert "need a folder" in enhance(identity_model, first, tmp_path / "out.wav", second).stderr
+    result = enhance(identity_model, first, target, second, "--overwrite", "-j", 1)
+    assert result.exit_code == 1
+    assert "would be one name" in result.stderr
+    assert len(read(target / "a.wav")) == 16000
+
+
+def test_output_that_links_to_another_input_is_not_written_through(identity_model, source, target):
+    target.mkdir()
+    (target / "a.wav").symlink_to(source / "A.WAV")
+    content = (source / "A.WAV").read_bytes()
+    assert "among the inputs" in second_run(identity_model, source, target, "--overwrite")
+    assert (source / "A.WAV").read_bytes() == content
+
+
+def test_another_jobs_scratch_file_is_spared(identity_model, source, target):
+    target.mkdir()
+    (elsewhere := target / ".another-machine.diffbuf-partial").touch()
+    with atomic_path(target / "other.wav") as scratch:
+        scratch.write_bytes(b"precious")
+        second_run(identity_model, source, target)
+    assert (target / "other.wav").read_bytes() == b"precious"
+    second_run(identity_model, source, target)
+    assert elsewhere.exists()
+    os.utime(elsewhere, (0, 0))
+    second_run(identity_model, source, target)
+    assert not elsewhere.exists()
 
 
 def test_output_inside_the_input_is_not_read_back(identity_model, source):
@@ -123,7 +240,7 @@ def test_names_that_the_output_disk_cannot_tell_apart(identity_model, source, ta
     monkeypatch.setattr(tree, "_ignores_case", lambda folder: True)
     result = enhance(identity_model, source, target, "--jobs", 1)
     assert result.exit_code == 1
-    assert "a.wav and A.WAV would be one name" in result.stderr
+    assert f"a.wav and {source / 'A.WAV'} would be one name" in result.stderr
     assert listing(target) == [name for name in NAMES if name != "a.wav"]
 
 
