@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import av
 from av.container import InputContainer, OutputContainer
@@ -12,6 +11,7 @@ from av.stream import Discard, Stream
 from diffbuf.files.containers import is_cover
 from diffbuf.files.formats import Format
 from diffbuf.files.metadata import repaired
+from diffbuf.files.padding import Packet
 
 
 def copy_stream(path: Path, target: Format, output: OutputContainer, stream: Stream) -> Stream | None:
@@ -56,9 +56,7 @@ def copy_stream(path: Path, target: Format, output: OutputContainer, stream: Str
     return twin
 
 
-def copied_packets(
-    source: InputContainer, twins: dict[int, Stream], origin_s: float
-) -> Iterator["av.Packet[Any]"]:
+def copied_packets(source: InputContainer, twins: dict[int, Stream], origin_s: float) -> Iterator[Packet]:
     """The packets of the streams that have twins, addressed to those, with ``origin_s`` as time zero."""
     for stream in source.streams:
         stream.discard = Discard.default if stream.index in twins else Discard.all

@@ -110,6 +110,13 @@ def _survey(source: _Source) -> _Survey:
     path, _, part = source
     with _open(path, part) as recording:
         kind, stated = recording.container.format.name, recording.stated_seconds or 0
+        if (
+            kind in ("wav", "aiff")
+            and recording.stream.codec_context.name[:3] == "pcm"
+            and stated
+            and not part.unfinished
+        ):
+            return _Survey(stated, [])
         if kind in UNSTAMPED and stated > _SHORT_SECONDS:
             return _walk_packets(recording, part)
         # The stamps of broadcast streams may start anew, so those cannot be measured by their end.

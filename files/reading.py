@@ -1,7 +1,6 @@
 """Recordings in: a track of any file or pipe, as blocks of float32 samples in their place in time."""
 
 import statistics
-import struct
 import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,7 @@ import numpy as np
 from av.container import InputContainer
 
 from diffbuf.files.containers import audio_tracks, broken, has_picture, is_pipe, name_of, open_container
+from diffbuf.files.padding import mend_one_page
 from diffbuf.files.parts import Part, find_parts
 from diffbuf.runtime.dsp.arrays import Floats
 
@@ -124,11 +124,11 @@ def _decode(path: Path, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
     if stream.codec_context.codec.lossless:
         stream.codec_context.options = {"err_detect": "crccheck+explode"}
     try:
-        first = None
+        first, is_vorbis = None, stream.codec_context.name == "vorbis"
         for packet in container.demux(stream):
             first = first or packet
-            if stream.codec_context.name == "vorbis" and packet.pos == first.pos and packet is not first:
-                _mend_padding(packet, first)
+            if is_vorbis:
+                mend_one_page(packet, first)
             try:
                 yield from packet.decode()
             except av.InvalidDataError:
@@ -140,16 +140,6 @@ def _decode(path: Path, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
                     raise
     except av.FFmpegError as error:
         raise broken(path, container, "truncated or damaged") from error
-
-
-def _mend_padding(packet: "av.Packet[av.AudioStream]", first: "av.Packet[av.AudioStream]") -> None:
-    """In a Vorbis file of one page, FFmpeg counts the silent first packet, and so trims too much."""
-    if packet.has_sidedata("skip_samples"):
-        note = packet.get_sidedata("skip_samples")
-        note.update(
-            struct.pack("<4xI2x", max(struct.unpack("<4xI2x", bytes(note))[0] - (first.duration or 0), 0))
-        )
-        packet.set_sidedata(note)
 
 
 def _in_time(path: Path, stream: av.AudioStream, start_s: float) -> Iterator[av.AudioFrame]:

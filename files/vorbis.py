@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
 
 import av
 import soundfile
 from av.container import OutputContainer
 
 from diffbuf.files.formats import unsupported
+from diffbuf.files.padding import Packet
 from diffbuf.files.reading import Recording
 from diffbuf.runtime.dsp.arrays import Floats
 
@@ -34,7 +34,7 @@ def add_vorbis(
     track: Recording,
     blocks: Iterable[Floats],
     stack: ExitStack,
-) -> Iterator["av.Packet[Any]"]:
+) -> Iterator[Packet]:
     """Add ``blocks`` to ``output`` as a stream, and return its packets. They wait in a file in ``folder``."""
     rate, channels, frames = track.sample_rate, track.channels, 0
     # Of six channels, libvorbis keeps only the bass of one.
@@ -62,7 +62,7 @@ def add_vorbis(
     source.codec_context.options = {"flags2": "+skip_manual"}
     twin = output.add_stream_from_template(source)
 
-    def packets() -> Iterator["av.Packet[Any]"]:
+    def packets() -> Iterator[Packet]:
         """Stamped by what they decode to, as FFmpeg's own stamps would change the length."""
         position = 0
         for number, packet in enumerate(encoded.demux(source)):

@@ -2,14 +2,14 @@
 
 import heapq
 import os
-import struct
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path
-from typing import Any, TypeAlias, cast
+from typing import cast
 
 import av
 import numpy as np
@@ -20,13 +20,12 @@ from diffbuf.files.containers import STANDARD_STREAM, is_pipe, name_of, open_con
 from diffbuf.files.copying import copied_packets, copy_stream
 from diffbuf.files.formats import Format, choose_coding, encoder_settings, format_of, open_encoder
 from diffbuf.files.metadata import add_metadata, id3_tag, lasting, own_chunks, read_covers, read_tags
+from diffbuf.files.padding import Packet, totalled
 from diffbuf.files.reading import Recording, shared_start_s
 from diffbuf.files.vorbis import add_vorbis
 from diffbuf.files.wav import MAX_32_BIT_BYTES, too_long, write_wav
 from diffbuf.runtime.atomic import atomic_path, naming_errors
 from diffbuf.runtime.dsp.arrays import Floats
-
-Packets: TypeAlias = "Iterator[av.Packet[Any]]"
 
 _INTERLEAVED_FRAMES = 8192
 _MARKERS = {
@@ -104,7 +103,7 @@ def _write_with_ffmpeg(path: Path, scratch: Path, tracks: Sequence[Recording], c
     return size
 
 
-def _seconds(packet: "av.Packet[Any]") -> float:
+def _seconds(packet: Packet) -> float:
     return (packet.dts or 0) * float(packet.time_base)
 
 
@@ -125,7 +124,7 @@ def _muxer_options(target: Format, recording: Recording) -> dict[str, str]:
 
 def _add_track(
     path: Path, scratch: Path, output: OutputContainer, track: Recording, stack: ExitStack
-) -> Packets:
+) -> Iterator[Packet]:
     """Add a stream for ``track``, and return its packets."""
     coding, target = choose_coding(path, track), format_of(path)
     blocks = _rounded(path, track.blocks, coding.bits)
@@ -142,15 +141,9 @@ def _add_track(
         size = _INTERLEAVED_FRAMES
         blocks = (block[:, at : at + size] for block in blocks for at in range(0, block.shape[1], size))
 
-    def packets() -> Packets:
-        for frame in _frames(blocks, track.sample_rate, stream.codec_context.layout):
-            yield from stream.encode(frame)
-        last = stream.encode(None)
-        if target.muxer == "mp3":
-            _total_the_padding(last)
-        yield from last
-
-    return packets()
+    frames = chain(_frames(blocks, track.sample_rate, stream.codec_context.layout), [None])
+    packets = (packet for frame in frames for packet in stream.encode(frame))
+    return totalled(packets) if target.muxer == "mp3" else packets
 
 
 def _rounded(path: Path, blocks: Iterable[Floats], bits: int | None) -> Iterator[Floats]:
@@ -178,16 +171,6 @@ def _frames(blocks: Iterable[Floats], rate: int, layout: av.AudioLayout) -> Iter
         frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), position
         position += frame.samples
         yield frame
-
-
-def _total_the_padding(packets: Sequence["av.Packet[Any]"]) -> None:
-    """The end's padding can span two packets, but FFmpeg's MP3 header counts only the last one's."""
-    notes = [packet.get_sidedata("skip_samples") for packet in packets if packet.has_sidedata("skip_samples")]
-    if len(notes) > 1:
-        notes[-1].update(
-            struct.pack("<4xI2x", sum(struct.unpack("<4xI2x", bytes(note))[0] for note in notes))
-        )
-        packets[-1].set_sidedata(notes[-1])
 
 
 def _finish_chunks(scratch: Path, source: Recording, muxer: str, audio_bytes: int) -> None:
