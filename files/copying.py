@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -47,19 +48,39 @@ def copy_stream(path: Path, target: Format, output: OutputContainer, stream: Str
     twin.metadata.clear()
     twin.metadata.update(repaired(stream.metadata))
     if isinstance(stream, av.VideoStream) and isinstance(twin, av.VideoStream):
-        picture = twin.codec_context
-        picture.framerate = stream.average_rate or stream.guessed_rate or picture.framerate
-        if stream.sample_aspect_ratio:
-            picture.sample_aspect_ratio = stream.sample_aspect_ratio
-        if from_quicktime and (target.muxer == "mov" or (to_quicktime and picture.name == "hevc")):
-            picture.codec_tag = stream.codec_context.codec_tag  # Apple's players go by it
+        _describe_picture(path, target, stream, twin.codec_context)
+        if from_quicktime and (
+            target.muxer == "mov" or (to_quicktime and stream.codec_context.name == "hevc")
+        ):
+            twin.codec_context.codec_tag = stream.codec_context.codec_tag  # Apple's players go by it
     return twin
+
+
+def _describe_picture(path: Path, target: Format, stream: av.VideoStream, twin: av.VideoCodecContext) -> None:
+    """Copy what the container knows of a picture, and its packets may not."""
+    twin.framerate = stream.average_rate or stream.guessed_rate or twin.framerate
+    if shape := stream.sample_aspect_ratio:
+        # PyAV cannot put this in a Matroska header, so there it must be in the packets.
+        if (
+            target.muxer in ("matroska", "webm")
+            and abs(float(shape) / float(twin.sample_aspect_ratio or 1) - 1) > 0.01
+        ):
+            raise ValueError(
+                f"Cannot write {path}: the picture would lose its aspect ratio. Choose .mp4 or .mov."
+            )
+        twin.sample_aspect_ratio = shape
 
 
 def copied_packets(source: InputContainer, twins: dict[int, Stream], origin_s: float) -> Iterator[Packet]:
     """The packets of the streams that have twins, addressed to those, with ``origin_s`` as time zero."""
     for stream in source.streams:
         stream.discard = Discard.default if stream.index in twins else Discard.all
+        start_s = float((stream.start_time or 0) * (stream.time_base or 0)) - origin_s
+        twin = twins.get(stream.index)
+        if twin and twin.type == "video" and twin.container.format.name == "avi" and start_s > 0.001:
+            blank = av.Packet()  # AVI counts frames, and fills a wait only once it has one
+            blank.stream, blank.time_base, blank.pts, blank.dts = twin, Fraction(1), 0, 0
+            yield blank
     for packet in source.demux([source.streams[index] for index in twins]) if twins else ():
         stream = source.streams[packet.stream_index]
         # An edit list hides the rest of its last group of pictures, and the copy has no such list.

@@ -12,7 +12,8 @@ import numpy as np
 
 from diffbuf.files.containers import audio_tracks
 from diffbuf.files.parts import Part, find_parts
-from diffbuf.files.reading import SETTLING_SECONDS, UNSTAMPED, Recording, open_recording
+from diffbuf.files.reading import Recording, open_recording
+from diffbuf.files.timeline import SETTLING_SECONDS, UNSTAMPED
 from diffbuf.runtime.audio import check_rate
 from diffbuf.runtime.dsp.arrays import Floats
 

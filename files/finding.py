@@ -1,7 +1,11 @@
 """Which files of a folder are recordings."""
 
 import os
+from collections.abc import Iterable
+from io import BytesIO
 from pathlib import Path
+
+import av
 
 from diffbuf.files.containers import NoSoundError, NotAudioError, audio_tracks, has_picture, open_container
 from diffbuf.files.formats import FORMATS
@@ -22,15 +26,23 @@ def fitting_suffix(path: Path) -> str | None:
     A broken file that bears such an extension counts as a recording, so that it fails where it is read.
     """
     known = FORMATS.get(path.suffix.lower())
-    if known and not known.holds_picture:
-        return path.suffix
+    own = path.suffix if known else None
+    if (known and not known.holds_picture and known.muxer not in ("mp4", "ogg")) or not os.path.isfile(path):  # noqa: PTH113
+        return own
     try:
-        if not path.is_file():
-            return path.suffix if known else None
         with open_container(path, Part(0, path.stat().st_size)) as container:
-            other = ".mkv" if has_picture(container) else ".mka" if audio_tracks(container)[1:] else ".wav"
-        return path.suffix if known else other
+            if known and known.holds_picture:
+                return own
+            if has_picture(container):
+                return ".mkv" if _fit_matroska(container.streams.video) else ".avi"
+            return ".mka" if audio_tracks(container)[1:] else own or ".wav"
     except NoSoundError:
-        return None
+        return None if not known or known.holds_picture else own
     except (NotAudioError, OSError):
-        return path.suffix if known else None
+        return own
+
+
+def _fit_matroska(pictures: Iterable[av.VideoStream]) -> bool:
+    with av.open(BytesIO(), "w", "matroska") as trial:
+        held = trial.supported_codecs
+    return all(picture.codec_context and picture.codec_context.name in held for picture in pictures)

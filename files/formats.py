@@ -42,6 +42,7 @@ FORMATS = {
     **dict.fromkeys((".mp4", ".m4v"), Format("mp4", ("aac", "opus", "flac", "alac"), True, True)),
     ".mov": Format("mov", ("aac", "alac", *_pcm("le")), True, True),
     ".mkv": Format("matroska", _MATROSKA, True, True),
+    ".avi": Format("avi", _pcm("le"), True, True),
     ".webm": Format("webm", ("opus",), True, True),
 }
 

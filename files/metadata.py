@@ -14,7 +14,8 @@ from av.container import OutputContainer
 
 from diffbuf.files.chunks import AUDIO_CHUNKS, Style, read_at, style_of, walk_chunks
 from diffbuf.files.containers import is_cover, open_container
-from diffbuf.files.reading import Recording, shared_start_s
+from diffbuf.files.reading import Recording
+from diffbuf.files.timeline import shared_start_s
 
 # These describe the old encoding, and would be false of the new.
 _CODING_TAGS = re.compile(

@@ -7,10 +7,12 @@ import re
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from diffbuf.files.chunks import AUDIO_CHUNKS, MP4, Chunk, Style, read_at, style_of, walk_chunks
+from diffbuf.files.chunks import AUDIO_CHUNKS, MP4, RIFF, Chunk, Style, read_at, style_of, walk_chunks
 
 _FIRST_BYTES = {b"fLaC": rb"fLaC[\0\x80]\0\0\x22", b"OggS": b"OggS\0\2"}
-_BEFORE_NEXT_FILE = rb"(TAG.{125})?(?=ID3|\xff[\xe2-\xfb]|\x1aE\xdf\xa3)"  # an MP3 or a Matroska file
+_MP3_FRAME = rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]"
+_ID3_TAG = rb"ID3[\x02-\x04]\0[\0\x80][\0-\x7f]{4}[A-Z]{2}"
+_BEFORE_NEXT_FILE = rb"(TAG.{125})?(?=ID3|%b|\x1aE\xdf\xa3)" % _MP3_FRAME  # an MP3 or a Matroska file
 _SLACK_BYTES = 512  # of padding, or of a header that miscounts
 _SCAN_BYTES = 2**20
 
@@ -44,11 +46,15 @@ def _part_at(file: BinaryIO, start: int, size: int) -> Part:
     while (head := read_at(file, body, 128)).startswith(b"ID3"):
         body += 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(head[6:10])))
     if style := style_of(head):
-        return _chunked(file, style, body, size)._replace(start=start)
+        end, truncated, unfinished = _chunked(file, style, body, size)[1:]
+        # Only a WAV can be read past its size if other files come before it.
+        return Part(start, end, truncated or bool(unfinished and start and style is not RIFF), unfinished)
     if head[:4] in _FIRST_BYTES:
         end = _search(file, _FIRST_BYTES[head[:4]], body + _SLACK_BYTES, size)
         return Part(start, end, head[:4] == b"OggS" and _ends_in_ogg_page(file, end))
     end = body + _stated_bytes(head)
+    if end == body and re.match(_MP3_FRAME, head):
+        return Part(start, _search(file, _ID3_TAG, body + _SLACK_BYTES, size))
     if body < end < size and (gap := re.match(_BEFORE_NEXT_FILE, read_at(file, end, 132), re.S)):
         return Part(start, end + gap.end())
     return Part(start, size, end > size + _SLACK_BYTES)
@@ -65,7 +71,7 @@ def _chunked(file: BinaryIO, style: Style, start: int, size: int) -> Part:
         if style_of(after[padding:]):
             return Part(start, last.end + padding)
     if style is MP4 or last.name not in AUDIO_CHUNKS or re.match(rb"\0?(ID3|TAG|APET|LIST)", after):
-        return Part(start, size)
+        return Part(start, size, after[4:8] in (b"moov", b"moof"))  # an MP4's index, cut short
     finished = (
         len(after) < _SLACK_BYTES
         or style.header.unpack(read_at(file, start, style.header.size))[1] + 8 == size - start
@@ -86,7 +92,7 @@ def _stated_bytes(head: bytes) -> int:
 
 def _search(file: BinaryIO, pattern: bytes, start: int, size: int) -> int:
     for at in range(start, size, _SCAN_BYTES):
-        if found := re.search(pattern, read_at(file, at, _SCAN_BYTES + 8)):
+        if found := re.search(pattern, read_at(file, at, _SCAN_BYTES + 16)):
             return at + found.start()
     return size
 

@@ -21,7 +21,8 @@ from diffbuf.files.copying import copied_packets, copy_stream
 from diffbuf.files.formats import Format, choose_coding, encoder_settings, format_of, open_encoder
 from diffbuf.files.metadata import add_metadata, id3_tag, lasting, own_chunks, read_covers, read_tags
 from diffbuf.files.padding import Packet, totalled
-from diffbuf.files.reading import Recording, shared_start_s
+from diffbuf.files.reading import Recording
+from diffbuf.files.timeline import shared_start_s
 from diffbuf.files.vorbis import add_vorbis
 from diffbuf.files.wav import MAX_32_BIT_BYTES, too_long, write_wav
 from diffbuf.runtime.atomic import atomic_path, naming_errors
@@ -98,7 +99,7 @@ def _write_with_ffmpeg(path: Path, scratch: Path, tracks: Sequence[Recording], c
             raise
         raise ValueError(
             f"Cannot write {path}: this format does not take the streams or time stamps of "
-            f"{name_of(first.path)} ({error.strerror}). Choose .mkv, or .wav for the sound alone."
+            f"{name_of(first.path)} ({error.strerror}). Choose another format, or .wav for the sound alone."
         ) from error
     return size
 

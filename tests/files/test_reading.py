@@ -10,7 +10,7 @@ import soundfile
 from file_support import decode, enhance, ffmpeg, lag, needs_tools, read, samples, save
 from support import level_db, snr_db
 
-from diffbuf.files import reading
+from diffbuf.files import timeline
 from diffbuf.files.excerpts import duration, own_sample_rate, read_mono
 from diffbuf.files.pairing import find_recordings
 
@@ -80,6 +80,13 @@ def test_joined_files(tmp_path, original, extension, second, order):
     assert duration(path) == pytest.approx(8, abs=0.005)
 
 
+def test_mp3_without_a_length_joined_to_another(tmp_path, original):
+    parts = [ffmpeg(tmp_path, "-i a.wav -write_xing 0 1.mp3"), ffmpeg(tmp_path, "-i a.wav -ac 2 2.mp3")]
+    (path := tmp_path / "joined.mp3").write_bytes(b"".join(part.read_bytes() for part in parts))
+    assert samples(path).shape == (sum(len(samples(part)) for part in parts), 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*stereo is mixed down to mono")
 def test_change_of_rate_and_channels_within_a_stream(tmp_path, original):
     parts = [ffmpeg(tmp_path, "-i a.wav -ar 24000 1.aac"), ffmpeg(tmp_path, "-i a.wav -ac 2 2.aac")]
     (path := tmp_path / "joined.aac").write_bytes(b"".join(part.read_bytes() for part in parts))
@@ -91,6 +98,12 @@ def test_file_cut_without_encoding_keeps_all_it_holds(tmp_path, original, extens
     ffmpeg(tmp_path, f"-i a.wav whole.{extension}")
     cut = ffmpeg(tmp_path, f"-ss 1.3 -i whole.{extension} -c copy cut.{extension}")
     assert snr_db(decode(cut, 1), samples(cut)) > 40
+
+
+def test_flac_with_its_end_cut_off_between_frames(tmp_path, original):
+    ffmpeg(tmp_path, "-i a.wav whole.flac")
+    with pytest.warns(UserWarning, match="less audio than its header says"):
+        assert len(samples(ffmpeg(tmp_path, "-i whole.flac -t 2 -c copy cut.flac"))) >= 2 * RATE
 
 
 @pytest.mark.parametrize("name", ["in.webm", "in.m4a", "in.ogg", "in.opus", "-c:a flac in.mka", "in.ts"])
@@ -111,7 +124,7 @@ def test_jittering_stamps_add_no_silence(tmp_path, original):
 
 def test_absurd_gap_is_refused(tmp_path, original):
     path = ffmpeg(tmp_path, "-i a.wav -af asetpts='PTS+gt(T\\,2)*7200/TB' -c:a flac in.mka")
-    with pytest.raises(ValueError, match="over an hour"):
+    with pytest.raises(ValueError, match="jump by 7,200"):
         samples(path)
 
 
@@ -164,9 +177,9 @@ def test_training_reads_as_enhance_does_and_only_what_it_needs(long_folder, monk
     assert duration(path) == pytest.approx(len(whole) / rate, abs=1e-4)
     assert np.array_equal(read_mono(path, rate), whole)
 
-    decoded, decode = [], reading._decode
+    decoded, decode = [], timeline._decode
     monkeypatch.setattr(
-        reading, "_decode", lambda *a: (decoded.append(f.samples / f.rate) or f for f in decode(*a))
+        timeline, "_decode", lambda *a: (decoded.append(f.samples / f.rate) or f for f in decode(*a))
     )
     for start in (0.5, 21.25, 43):
         decoded.clear()

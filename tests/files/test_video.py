@@ -108,6 +108,17 @@ def test_all_else_is_untouched(quieter_model, tmp_path, original, options, codec
     assert level_db(heard(target)) < level_db(original) - 5
 
 
+@pytest.mark.parametrize("extension", ["mp4", "mkv"])
+def test_aspect_ratio_that_only_the_container_states(identity_model, tmp_path, original, extension):
+    ffmpeg(tmp_path, "PICTURE -i a.wav square.mp4")
+    source = ffmpeg(tmp_path, "-i square.mp4 -c copy -aspect 2:1 in.mkv")
+    result = enhance(identity_model, source, tmp_path / f"out.{extension}")
+    if extension == "mkv":
+        assert "aspect ratio" in result.stderr
+    else:
+        assert probe(tmp_path / f"out.{extension}")["streams"][0]["display_aspect_ratio"] == "2:1"
+
+
 def test_phone_video_keeps_its_rotation_and_keys(identity_model, tmp_path, original):
     ffmpeg(tmp_path, "PICTURE -i a.wav upright.mp4")
     keys = "-movflags use_metadata_tags -metadata com.apple.quicktime.model=Phone"
@@ -139,6 +150,15 @@ def test_sound_stays_in_sync(identity_model, tmp_path, original, line, extension
     source, target = ffmpeg(tmp_path, line), tmp_path / f"out.{extension}"
     assert enhance(identity_model, source, target).exit_code == 0
     assert offset(target) == pytest.approx(offset(source), abs=0.002)
+
+
+def test_late_picture_stays_late_in_avi(identity_model, tmp_path, original):
+    source = ffmpeg(
+        tmp_path, "-itsoffset 0.4 PICTURE -i a.wav -vsync passthrough -c:v mpeg4 -c:a flac in.mkv"
+    )
+    assert enhance(identity_model, source, tmp_path / "out.avi").exit_code == 0
+    assert packets(tmp_path / "out.avi", "v")[0] == packets(source, "v")[0]
+    assert lag(original, heard(tmp_path / "out.avi")) == 0
 
 
 def test_clips_joined_without_encoding_do_not_drift(identity_model, tmp_path, original):

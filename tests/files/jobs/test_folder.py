@@ -140,15 +140,26 @@ def test_everything_readable_is_cleaned(identity_model, tmp_path, target):
         "b.aac",
         "-f flac c",
         "PICTURE d.mp4",
-        "PICTURE e.avi",
+        "PICTURE e.mts",
         "-map 0 -map 0 f.ts",
     ):
         ffmpeg(source, f"-i a.wav {line}")
+    ffmpeg(source, "-i a.wav PICTURE -c:v wmv2 g.wmv")
     ffmpeg(source, "PICTURE silent.mp4")
     result = enhance(identity_model, source, target, "--jobs", 1)
     assert result.exit_code == 0
     assert "silent.mp4 holds no audio, and is left out" in result.stderr
-    assert listing(target) == ["a.ac3.wav", "a.wav", "a.wv.wav", "b.wav", "c.wav", "d.mp4", "e.mkv", "f.mka"]
+    assert listing(target) == [
+        "a.ac3.wav",
+        "a.wav",
+        "a.wv.wav",
+        "b.wav",
+        "c.wav",
+        "d.mp4",
+        "e.mkv",
+        "f.mka",
+        "g.avi",
+    ]
 
 
 def test_several_inputs_and_a_format(identity_model, source, target):
