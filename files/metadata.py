@@ -109,6 +109,8 @@ def add_metadata(output: OutputContainer, recording: Recording) -> list["av.Pack
     output.metadata.update(read_tags(recording))
     if muxer == "aiff":  # all are in its ID3 tag, and libsndfile cannot open a file with a long comment
         output.metadata.pop("comment", None)
+    if muxer in ("mov", "mp4") and chapters and chapters[0].start_s:  # their first chapter begins at zero
+        chapters.insert(0, Chapter(0, chapters[0].start_s, {"title": ""}))
     if muxer in ("flac", "ogg"):
         for number, chapter in enumerate(chapters):
             minutes, ms = divmod(round(1000 * chapter.start_s), 60_000)

@@ -60,7 +60,8 @@ def open_recording(
     @contextmanager
     def open_track(part: Part | None) -> Iterator[av.AudioStream]:
         with open_container(path, part) as container:
-            if not 1 <= track <= len(tracks := audio_tracks(container)):
+            tracks = audio_tracks(container)
+            if not 1 <= track <= len(tracks):
                 raise ValueError(f"{name_of(path)} has no track {track}. Choose from 1 to {len(tracks)}.")
             yield tracks[track - 1]
 

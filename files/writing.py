@@ -16,7 +16,7 @@ import numpy as np
 from av.container import OutputContainer
 
 from diffbuf.files.chunks import AIFF, CAF, W64, set_end, walk_chunks
-from diffbuf.files.containers import STANDARD_STREAM, is_pipe, name_of, open_container
+from diffbuf.files.containers import STANDARD_STREAM, is_cover, is_pipe, name_of, open_container
 from diffbuf.files.copying import copied_packets, copy_stream
 from diffbuf.files.formats import Format, choose_coding, encoder_settings, format_of, open_encoder
 from diffbuf.files.metadata import add_metadata, id3_tag, lasting, own_chunks, read_covers, read_tags
@@ -64,9 +64,9 @@ def write_tracks(path: Path, scratch: Path, tracks: Sequence[Recording], copy_ot
 
 
 def _write_with_ffmpeg(path: Path, scratch: Path, tracks: Sequence[Recording], copy_others: bool) -> int:
-    """Returns the bytes of the streams."""
+    """Encode ``tracks``, interleave them with the copied streams, and return the bytes of all packets."""
     first, target, size = tracks[0], format_of(path), 0
-    copy_others = copy_others and len(first.container.streams) > len(tracks)
+    copy_others = copy_others and sum(not is_cover(s) for s in first.container.streams) > len(tracks)
     if copy_others and len(first.parts) != 1:
         raise ValueError(
             f"{name_of(first.path)} is {'several files joined' if first.parts else 'a pipe'}, so its other "

@@ -84,10 +84,10 @@ def _prepare(outcome: Outcome, record: Record) -> None:
     job = outcome.job
     if is_pipe(job.source) or is_pipe(job.target):
         raise ValueError("It or its output is a pipe or a device, not a file.")
-    replacing = replace(job, overwrite=True)
+    exists = job.target.exists()
+    replacing = replace(job, overwrite=job.overwrite or exists)
     replacing.check()
-    if job.overwrite or not job.target.exists():
-        job.check()
+    if job.overwrite or not exists:
         with naming_errors(job.target):
             job.target.parent.mkdir(parents=True, exist_ok=True)
     elif (state := record.state()) == "outdated":

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 
 from diffbuf.files.containers import STANDARD_STREAM, audio_tracks, is_pipe, name_of
@@ -103,9 +104,11 @@ class FileJob:
             )
         for path in self.outputs:
             _check_target(self.source, path, self.overwrite)
-        format_of(self.target), format_of(self.removed or self.target)
-        if len({os.path.realpath(path).casefold() for path in self.outputs}) < len(self.outputs):
-            raise ValueError(f"{' and '.join(map(str, self.outputs))} would share a file. Name them apart.")
+            if path is not self.plot:
+                format_of(path)
+        for one, other in combinations(self.outputs, 2):
+            if os.path.realpath(one).casefold() == os.path.realpath(other).casefold():
+                raise ValueError(f"{one} and {other} would share a file. Name them apart.")
 
     def run(
         self,
@@ -140,7 +143,8 @@ class FileJob:
             raise ValueError(f"{name} has {count} audio tracks, and {limit} one. Choose it with --track.")
         others = [stack.enter_context(open_recording(self.source, n, block_seconds)) for n in numbers[1:]]
         for track in (first, *others):
-            check_rate(track.sample_rate), check_channels(track.channels)
+            check_rate(track.sample_rate)
+            check_channels(track.channels)
         return [first, *others]
 
     def _write(

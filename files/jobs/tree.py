@@ -86,7 +86,7 @@ def walk(sources: Sequence[Path], target: Path, suffix: str | None) -> Iterator[
             # A file that was asked for by name fails if it is no recording.
             if path not in folders and (own := fitting_suffix(path) or (None if top else ".wav")):
                 names[path] = _renamed(path, suffix or own)
-        counts = Counter(map(fold, names.values()))
+        counts, mirror_side = Counter(map(fold, names.values())), side(mirror)
         taken: dict[str, Path] = {}
         for path in paths:
             if (name := names.get(path)) is None:
@@ -100,7 +100,7 @@ def walk(sources: Sequence[Path], target: Path, suffix: str | None) -> Iterator[
                 yield Entry(path, None, f"{path} and {twin} would be one name in {mirror}. Rename one.")
             elif path in folders:
                 yield from visit(path, mirror / name, top or path)
-            elif side(mirror / name) == "inputs":
+            elif (side(mirror / name) if os.path.lexists(mirror / name) else mirror_side) == "inputs":
                 yield Entry(path, None, f"{mirror / name} is among the inputs, which are never overwritten.")
             else:
                 yield Entry(path, mirror / name)

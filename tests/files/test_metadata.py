@@ -23,7 +23,9 @@ def tags(path):
 
 
 def chapters(path):
-    return [(round(float(c["start_time"]), 2), c["tags"]["title"]) for c in probe(path)["chapters"]]
+    return [
+        (round(float(c["start_time"]), 2), c.get("tags", {}).get("title")) for c in probe(path)["chapters"]
+    ]
 
 
 def append(path, chunks, order="<"):
@@ -59,6 +61,14 @@ def test_wav_keeps_its_chunks_byte_for_byte(identity_model, tmp_path, broadcast,
     assert b"MD5 " not in after  # it was of the old samples
     assert chapters(tmp_path / target) == [(0.5, "Cough")]
     assert len(read(tmp_path / target)) == 48000
+
+
+@pytest.mark.parametrize("extension", ["m4a", "mov", "mp3", "flac"])
+def test_cue_point_becomes_a_chapter_at_its_time(identity_model, tmp_path, broadcast, extension):
+    cue = chunk(b"cue ", struct.pack("<III4s8xI", 1, 1, 24000, b"data", 24000))
+    append(broadcast, cue + chunk(b"LIST", b"adtl" + chunk(b"labl", b"\1\0\0\0Cough\0")))
+    assert enhance(identity_model, broadcast, tmp_path / f"out.{extension}").exit_code == 0
+    assert chapters(tmp_path / f"out.{extension}")[-1] == (0.5, "Cough")
 
 
 def test_time_stamp_survives_a_round_through_flac(identity_model, tmp_path, broadcast):

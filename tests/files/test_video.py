@@ -232,6 +232,15 @@ def test_attachment_without_a_place_is_named(identity_model, tmp_path, original)
         assert enhance(identity_model, source, tmp_path / "out.mp4").exit_code == 0
 
 
+def test_track_that_cannot_be_decoded_is_named(identity_model, tmp_path, two_tracks):
+    data = two_tracks.read_bytes()
+    second = data.rindex(b"stsd")
+    two_tracks.write_bytes(data[:second] + data[second:].replace(b"in24", b"what"))
+    with pytest.warns(UserWarning, match="cannot be decoded"):
+        assert enhance(identity_model, two_tracks, tmp_path / "out.mov").exit_code == 0
+    assert [stream["codec_type"] for stream in probe(tmp_path / "out.mov")["streams"]] == ["video", "audio"]
+
+
 def test_webm_takes_any_rate_as_opus(identity_model, tmp_path, original):
     source = ffmpeg(
         tmp_path, "PICTURE -i a.wav -c:v libvpx -deadline realtime -c:a libvorbis -ar 44100 in.webm"

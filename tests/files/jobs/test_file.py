@@ -37,6 +37,8 @@ def test_script_needs_only_two_names_and_overwrites_only_if_asked(tmp_path):
     assert snr_db(Enhancer(offline=True).enhance(read(source), 16000), read(target)) > 40
     with pytest.raises(FileExistsError):
         enhance_file(source, target)
+    with pytest.raises(ValueError, match="no track 0"):
+        enhance_file(source, target, overwrite=True, tracks=[0])
 
 
 @pytest.mark.parametrize("channels", [1, 2])
