@@ -28,12 +28,11 @@ def export(checkpoint: str, output: Path, calibrate: Path | None, **options: Any
     exported .onnx model, or the name of a bundled one.
     """
     from diffbuf.export import export_checkpoint
-    from diffbuf.files.pairing import find_recordings, read_mono
+    from diffbuf.files.pairing import find_recordings, own_sample_rate, read_mono
 
     if calibrate:
-        options["calibration"] = (
-            (read_mono(path, 16000), 16000) for path in find_recordings(calibrate).values()
-        )
+        rates = {path: own_sample_rate(path) for path in find_recordings(calibrate).values()}
+        options["calibration"] = ((read_mono(path, rate), rate) for path, rate in rates.items())
     report = export_checkpoint(checkpoint, output, **options)
     click.echo(
         f"Wrote {report.path}: {report.parameters:,} parameters, {report.path.stat().st_size / 1e6:.1f} MB"

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.signal import correlate
 
 from diffbuf.evaluation.measures import SAMPLE_RATE, score
-from diffbuf.files.pairing import Pair, find_recordings, fit_length, original_name, read_mono
+from diffbuf.files.pairing import Pair, find_recordings, fit_length, original_name, own_sample_rate, read_mono
 from diffbuf.runtime import Enhancer
 from diffbuf.runtime.dsp.arrays import Floats
 
@@ -83,7 +83,7 @@ def folder_system(folder: Path, pairs: Sequence[Pair]) -> System:
             raise ValueError(f"{paths[original]} and {path} are both versions of {original}. Keep one.")
     if missing := sorted(names - paths.keys()):
         raise ValueError(f"{folder} lacks {len(missing)} of the {len(names)} files, such as {missing[0]}.")
-    delay_rate = max(SAMPLE_RATE, sample_rate_of(pairs[0].noisy))  # the top band needs it to the sample
+    delay_rate = max(SAMPLE_RATE, own_sample_rate(pairs[0].noisy))  # the top band needs it to the sample
     delay = statistics.median_low(
         _delay(
             read_mono(pair.clean, delay_rate, 0, 20),
@@ -120,16 +120,10 @@ def score_systems(
     for start in range(0, len(pairs), FILES_AT_ONCE):
         inputs, cleans = [], []
         for pair in pairs[start : start + FILES_AT_ONCE]:
-            rate = max(SAMPLE_RATE, min(sample_rate_of(pair.clean), sample_rate_of(pair.noisy)))
+            rate = max(SAMPLE_RATE, min(own_sample_rate(pair.clean), own_sample_rate(pair.noisy)))
             noisy = read_mono(pair.noisy, rate)
             cleans.append(clean := read_mono(pair.clean, rate) if reference else None)
             inputs.append(Input(pair.name, noisy if clean is None else fit_length(noisy, len(clean)), rate))
         for system in systems:
             for (name, noisy, rate), clean, output in zip(inputs, cleans, system.run(inputs), strict=True):
                 yield FileScores(system.name, name, score(clean, noisy, output, mos, rate))
-
-
-def sample_rate_of(path: Path) -> int:
-    import soundfile
-
-    return int(soundfile.info(path).samplerate)
