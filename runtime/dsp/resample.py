@@ -57,7 +57,8 @@ class Resampler:
 
     def needed(self, outputs: Count) -> Count:
         """The inputs that complete this many outputs."""
-        return (outputs - 1) * self._inputs // self._outputs + self.half_width + 1
+        inputs: Count = (outputs - 1) * self._inputs // self._outputs + self.half_width + 1
+        return inputs
 
     def first_needed(self, output: int) -> int:
         """The earliest input that ``read`` looks at for outputs from this one on."""

@@ -122,4 +122,4 @@ class TopBand:
     def _guiding_frames(self, frames: np.ndarray) -> np.ndarray:
         """For each frame, the newest of the model's that is sure to be there when it is needed."""
         samples = self.upsampler.needed(np.maximum(frames - 1, 0) * self._own.hop + 1)
-        return (samples + self._model.n_fft // 2 - 1) // self._model.hop
+        return np.asarray((samples + self._model.n_fft // 2 - 1) // self._model.hop)
