@@ -32,14 +32,15 @@ def _device(context: click.Context, option: click.Parameter, value: str | None) 
 )
 @click.option("--channels", type=click.IntRange(1), default=1, help="Of both devices. Default: 1.")
 @click.option(
-    "--buffer-ms", type=float, help="Time for processing; more means fewer dropouts. Default: measured."
+    "--buffer-ms", type=float, help="Fix the time allowed for processing. Default: as little as works."
 )
 @click.option("--seconds", type=click.FloatRange(0), default=math.inf, help="Stop after this long.")
 @enhancer_options
 def live(listing: bool, seconds: float, settings: dict[str, Any], **route: Any) -> None:
     """Clean a microphone live, until Ctrl-C.
 
-    The result goes to the headphones, or with --virtual-mic to other programs.
+    The result goes to the headphones, or with --virtual-mic to other programs. The default model
+    is live at 48 ms, or base if --latency-ms is above 80 or frames are given.
     """
     from diffbuf.plugin_bridge import DiffusionBuffer, Live, list_devices
 
@@ -62,4 +63,4 @@ def live(listing: bool, seconds: float, settings: dict[str, Any], **route: Any) 
     status = run.status
     click.echo(f"Stopped after {status.seconds:.0f} s with {status.dropouts} dropout(s).", err=True)
     if status.dropouts:
-        click.echo("For fewer, raise --buffer-ms, use --model small, or close busy programs.", err=True)
+        click.echo("For fewer, close busy programs or give a generous --buffer-ms, such as 200.", err=True)

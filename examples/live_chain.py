@@ -13,7 +13,7 @@ from pedalboard import Compressor, HighpassFilter, Pedalboard
 from diffbuf.plugin_bridge import DiffusionBuffer, Live
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-parser.add_argument("--model", help="default: base, or small if base cannot keep up")
+parser.add_argument("--model", help="default: live, at 48 ms")
 parser.add_argument("--virtual-mic", metavar="NAME", help="play into a new microphone instead")
 arguments = parser.parse_args()
 

@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import inspect
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +51,7 @@ class DiffusionBuffer(PythonPlugin):
     It takes the arguments of ``diffbuf.runtime.Enhancer``. In place of the model it also takes a ready
     ``Enhancer``, so that many effects share one loaded network; each still has its own ``mix``,
     ``max_attenuation_db`` and ``lookahead_frames``. Those three can be set at any time, from any thread.
+    If no model is named, ``Live`` chooses one for the time of its run.
 
     pedalboard's containers hold it on Linux, if it was created on the main thread.
     ``diffbuf.plugin_bridge.Chain`` holds it everywhere.
@@ -60,8 +62,6 @@ class DiffusionBuffer(PythonPlugin):
     def __init__(
         self, model: str | os.PathLike[str] | Enhancer | None = None, *arguments: Any, **settings: Any
     ) -> None:
-        # If no model is named, a live run may fall back on the smaller one.
-        self._fallback_arguments = (arguments, settings) if model is None else None
         if not isinstance(model, Enhancer):
             enhancer = Enhancer(model, *arguments, **settings)
         elif arguments or settings.keys() - CONTROLS:
@@ -72,6 +72,14 @@ class DiffusionBuffer(PythonPlugin):
             enhancer = copy.copy(model)
             for name, value in settings.items():
                 setattr(enhancer, name, value)
+        # With no model named, a live run chooses one that suits the other arguments.
+        self._arguments_if_no_model: dict[str, Any] | None = None
+        if model is None:
+            self._arguments_if_no_model = (
+                inspect.signature(Enhancer).bind(None, *arguments, **settings).arguments
+            )
+            del self._arguments_if_no_model["model"]
+        self._lookahead_was_set = False
         self._streams = _StreamProcessor(enhancer)
         super().__init__(self._streams)
 
@@ -111,6 +119,7 @@ class DiffusionBuffer(PythonPlugin):
     def lookahead_frames(self, value: int) -> None:
         with self._lock:
             self._set_control("lookahead_frames", value, now=not self._processor.latency_is_fixed)
+            self._lookahead_was_set = True
 
     @property
     def latency_samples(self) -> int | None:
@@ -121,7 +130,8 @@ class DiffusionBuffer(PythonPlugin):
         return f"<diffbuf.plugin_bridge.DiffusionBuffer of {self.enhancer!r}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._plain_class(), (self.enhancer,), {"_fallback_arguments": self._fallback_arguments}
+        state = {name: getattr(self, name) for name in ("_arguments_if_no_model", "_lookahead_was_set")}
+        return self._plain_class(), (self.enhancer,), state
 
     if not TYPE_CHECKING:  # type checkers would accept every name
 
@@ -150,15 +160,11 @@ class DiffusionBuffer(PythonPlugin):
             if now and self._streams.stream is not None:
                 setattr(self._streams.stream, name, value)
 
-    def _fall_back_to_small(self) -> bool:
-        """Change to the smaller model if none was named, and tell whether that happened."""
-        if self._fallback_arguments is None:
-            return False
-        arguments, settings = self._fallback_arguments
-        controls = {name: getattr(self, name) for name in CONTROLS}
-        self._streams.enhancer = Enhancer("small", *arguments, **settings)
-        self._fallback_arguments = None
-        for name, value in controls.items():
-            setattr(self, name, value)
-        self.reset()
-        return True
+    def _replace_enhancer(self, enhancer: Enhancer) -> None:
+        """Go on with another model and a fresh state. The mix, the limit and a set look-ahead stay."""
+        with self._lock:
+            enhancer.mix, enhancer.max_attenuation_db = self.mix, self.max_attenuation_db
+            if self._lookahead_was_set:
+                enhancer.lookahead_frames = self.lookahead_frames
+            self._streams.enhancer = enhancer
+            self.reset()

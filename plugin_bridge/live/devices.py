@@ -1,18 +1,22 @@
-"""Finding and opening audio devices through PortAudio."""
+"""Finding audio devices through PortAudio."""
 
-import contextlib
-from collections.abc import Callable
-from typing import Any, Literal
-
-from diffbuf.plugin_bridge.live.sound_server import Route
-from diffbuf.runtime.dsp.arrays import Floats
+from typing import Any, Literal, NamedTuple
 
 Device = int | str | None
 """A number or part of a name from ``list_devices``, or None for the system's default."""
 
-BUFFER_SECONDS = 0.04
-"""The buffer asked of each device. Python callbacks sometimes have to wait for the GIL."""
-SILENT_CHECKS = 8
+
+class Cycle(NamedTuple):
+    """The length of the blocks that the devices move, and the fewest that their buffers hold."""
+
+    block_seconds: float
+    least_blocks: int
+
+
+USUAL_CYCLE = Cycle(0.005, 4)
+"""PulseAudio delivers blocks punctually only if they last whole microseconds."""
+PIPEWIRE_CYCLE = Cycle(256 / 48000, 3)
+"""PipeWire does so only for a power of two of frames, and holds one more block itself."""
 
 
 def portaudio() -> Any:
@@ -61,48 +65,3 @@ def common_sample_rate(
         f"{source['name']!r} and {sink['name']!r} do not both take {channels} channel(s) at {rates[0]} Hz: "
         f"{cause}. Choose other devices, or another sample rate or channel count."
     )
-
-
-class DeviceStream:
-    """A running stream of ``device`` along ``route``, which says whether it records or plays.
-
-    ``callback`` gets the (frames, channels) to read or fill, and whether the device lost audio.
-    """
-
-    def __init__(
-        self,
-        device: dict[str, Any],
-        route: Route,
-        sample_rate: int,
-        channels: int,
-        block_frames: int,
-        callback: Callable[[Floats, bool], None],
-    ) -> None:
-        def on_block(samples: Floats, frames: int, times: object, flags: object) -> None:
-            self._silent_checks = 0
-            callback(samples, bool(flags))
-
-        sounddevice = portaudio()
-        kind = sounddevice.InputStream if route.kind == "source" else sounddevice.OutputStream
-        options = {"dtype": "float32", "latency": BUFFER_SECONDS, "callback": on_block}
-        self._name, self._route, self._silent_checks = device["name"], route, 0
-        with contextlib.ExitStack() as on_failure:
-            try:
-                with route.opening(self._name):
-                    self._stream = kind(sample_rate, block_frames, device["index"], channels, **options)
-                    on_failure.callback(self.close)
-                    self._stream.start()
-            except sounddevice.PortAudioError as error:
-                raise RuntimeError(f"Cannot open the audio device {self._name!r}: {error.args[0]}") from None
-            on_failure.pop_all()
-        self.latency_seconds: float = self._stream.latency
-
-    def check(self) -> None:
-        """Raise if the device has gone. Checks are counted, not timed, as the whole process may be paused."""
-        self._silent_checks += 1
-        if self._silent_checks > SILENT_CHECKS or not self._stream.active:
-            raise RuntimeError(f"The audio device {self._name!r} has stopped. Was it unplugged?")
-        self._route.check()
-
-    def close(self) -> None:
-        self._stream.close()

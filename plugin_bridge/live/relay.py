@@ -3,81 +3,89 @@
 import math
 import queue
 import time
-from dataclasses import dataclass
 
 import numpy as np
 
 from diffbuf.plugin_bridge.group import AnyPlugin
+from diffbuf.plugin_bridge.live.buffer_size import BufferSize
+from diffbuf.plugin_bridge.live.device_timing import DeviceTiming
+from diffbuf.plugin_bridge.live.devices import Cycle
 from diffbuf.plugin_bridge.live.playout import Playout
+from diffbuf.plugin_bridge.live.status import LiveStatus
 from diffbuf.runtime.dsp.arrays import Floats
 
+MOST_GROWTH_SECONDS = 0.5
+MOST_DEVICE_GROWTH = 8
+LEEWAY_SECONDS = 0.0015
+"""For the error that playout tolerates, and the frames by which its filter looks ahead."""
+GENEROUS_SECONDS = 0.08
+"""A fixed buffer of this size is a wish for safety, so the devices get twice their least as well."""
 METER_SECONDS = 0.5
 
 
-@dataclass(frozen=True)
-class LiveStatus:
-    """A live run at one moment. ``str`` gives it as one line."""
-
-    seconds: float
-    """The audio captured so far."""
-    input_db: float
-    """The recent peak, in dB below full scale."""
-    output_db: float
-    delay_ms: float
-    """From the microphone to the speaker: the chain, the buffer, and what the output device reports."""
-    load: float
-    """Processing time over the audio's duration, lately. It must stay below 1."""
-    dropouts: int
-    """Gaps and jumps in the output so far."""
-
-    def __str__(self) -> str:
-        return (
-            f"in {self.input_db:3.0f} dB   out {self.output_db:3.0f} dB   delay {self.delay_ms:3.0f} ms   "
-            f"load {self.load:4.0%}   dropouts {self.dropouts}"
-        )
-
-
 class Relay:
-    """``capture`` and ``play`` are the devices' callbacks, and a third thread repeats ``work``."""
+    """Moves audio through ``chain``. Devices call ``capture`` and ``play``, and a thread repeats ``work``.
+
+    Args:
+        slow_block_seconds: The time that the chain takes for its slow blocks.
+        buffer_seconds: Fixes the buffers. With None they start small and adapt.
+    """
 
     def __init__(
-        self, chain: AnyPlugin, sample_rate: int, channels: int, block_frames: int, delay_frames: int
+        self,
+        chain: AnyPlugin,
+        sample_rate: int,
+        channels: int,
+        cycle: Cycle,
+        slow_block_seconds: float,
+        buffer_seconds: float | None,
     ) -> None:
-        self._captured = 0
-        self._chain = chain
-        self._sample_rate = sample_rate
-        self._playout = Playout(sample_rate, channels, delay_frames)
-        self._blocks: queue.Queue[tuple[int, Floats]] = queue.Queue(2 * delay_frames // block_frames + 2)
-        self._input_began: float | None = None
-        self._decay = math.exp(-block_frames / sample_rate / METER_SECONDS)
+        block_seconds, device_seconds = cycle.block_seconds, cycle.least_blocks * cycle.block_seconds
+        if buffer_seconds is None:
+            blocks = math.ceil(slow_block_seconds / block_seconds) + 2  # one is being played, one is spare
+            least_seconds = blocks * block_seconds + LEEWAY_SECONDS
+            size = BufferSize(least_seconds, least_seconds + MOST_GROWTH_SECONDS)
+            device_limits = device_seconds, MOST_DEVICE_GROWTH * device_seconds
+        else:
+            size = BufferSize(buffer_seconds, buffer_seconds)
+            device_seconds *= 2 if buffer_seconds >= GENEROUS_SECONDS else 1
+            device_limits = device_seconds, device_seconds
+        self.input = DeviceTiming(sample_rate, BufferSize(*device_limits))
+        self.output = DeviceTiming(sample_rate, BufferSize(*device_limits))
+        self._chain, self._sample_rate = chain, sample_rate
+        self._playout = Playout(sample_rate, channels, size)
+        self._blocks: queue.SimpleQueue[tuple[int, Floats]] = queue.SimpleQueue()
+        self._most_blocks = 2 * size.most_seconds / block_seconds + 2
+        self._meter_fade = math.exp(-block_seconds / METER_SECONDS)
         self._input_peak = self._output_peak = self._load = 0.0
 
-    def capture(self, samples: Floats, lost_audio: bool) -> None:
-        position = self._captured
-        self._captured += len(samples)
-        # When the input would have begun, at this pace. It tells the position between callbacks.
-        self._input_began = time.perf_counter() - self._captured / self._sample_rate
+    def capture(self, samples: Floats, latency_seconds: float, lost_audio: bool) -> None:
+        """Take the input device's next (frames, channels)."""
+        self.input.tick(time.perf_counter(), len(samples), latency_seconds, lost_audio)
         if lost_audio:
             self._playout.note_gap()
-        if not self._blocks.full():
-            self._blocks.put_nowait((position, samples.T.copy()))
+        if self._blocks.qsize() < self._most_blocks:
+            self._blocks.put((self.input.frames, samples.T.copy()))
 
-    def play(self, samples: Floats, lost_audio: bool) -> None:
+    def play(self, samples: Floats, latency_seconds: float, lost_audio: bool) -> None:
+        """Fill the output device's next (frames, channels)."""
+        self.output.tick(time.perf_counter(), len(samples), latency_seconds, lost_audio)
         if lost_audio:
-            self._playout.note_gap()
-        if self._input_began is None:
-            samples.fill(0)
-        else:
-            captured = (time.perf_counter() - self._input_began) * self._sample_rate
-            samples[:] = self._playout.read(len(samples), captured).T
+            self._playout.interrupt()
+        block = None
+        if self.input.frames and self.output.is_settled:
+            head_start_frames = (self.output.origin_seconds - self.input.origin_seconds) * self._sample_rate
+            block = self._playout.read(len(samples), self.output.frames + head_start_frames)
+        samples[:] = 0 if block is None else block.T
 
     def work(self) -> None:
         """Process the next block, if one arrives soon."""
         try:
             position, block = self._blocks.get(timeout=0.1)
-            if self._captured - position > self._playout.delay_frames:
+            reach_frames = self._playout.size.reach_seconds * self._sample_rate
+            if self.input.frames - position > reach_frames:
                 # Too late to be played. Skip far enough ahead to have time in hand again.
-                while self._captured - position > self._playout.delay_frames / 2:
+                while self.input.frames - position > reach_frames / 4:
                     position, block = self._blocks.get_nowait()
         except queue.Empty:
             return
@@ -86,21 +94,38 @@ class Relay:
         load = (time.perf_counter() - start) * self._sample_rate / block.shape[1]
         if withheld := block.shape[1] - output.shape[1]:
             output = np.pad(output, ((0, 0), (withheld, 0)))
-        self._playout.write(position, output)
-        self._load = load + self._decay * (self._load - load)
-        self._input_peak = max(self._decay * self._input_peak, float(np.abs(block).max()))
-        self._output_peak = max(self._decay * self._output_peak, float(np.abs(output).max()))
+        output_peak = float(np.abs(output).max())
+        self._playout.audio.write(position, output, output_peak)
+        self._load = load + self._meter_fade * (self._load - load)
+        self._input_peak = max(self._meter_fade * self._input_peak, float(np.abs(block).max()))
+        self._output_peak = max(self._meter_fade * self._output_peak, output_peak)
 
-    def status(self, other_seconds: float) -> LiveStatus:
-        """The status, given the delay of the chain and of the devices."""
-        frames = self._playout.delay_frames + self._playout.error_frames
+    def is_due_a_resize(self, device: DeviceTiming) -> bool:
+        """Whether to reopen ``input`` or ``output`` with another buffer now."""
+        if device.wanted_buffer_seconds < device.buffer_seconds:
+            # A closed input would miss the start of a word, and its buffer adds little delay.
+            return device is self.output and self._playout.in_pause
+        return device.wanted_buffer_seconds > device.buffer_seconds
+
+    def resize(self, device: DeviceTiming) -> None:
+        """Give ``input`` or ``output`` its wanted buffer. Call it while that device is closed."""
+        if device.wanted_buffer_seconds > device.buffer_seconds:  # growing does not wait for a pause
+            self._playout.note_gap()
+        if device is self.output:
+            self._playout.hold()
+        device.resize()
+
+    def status(self, chain_latency_seconds: float) -> LiveStatus:
+        buffer_seconds = self._playout.lag_seconds
+        device_seconds = self.input.latency_seconds + self.output.latency_seconds
         return LiveStatus(
-            seconds=self._captured / self._sample_rate,
+            seconds=self.input.frames / self._sample_rate,
             input_db=_decibels(self._input_peak),
             output_db=_decibels(self._output_peak),
-            delay_ms=1000 * (frames / self._sample_rate + other_seconds),
+            delay_ms=1000 * (chain_latency_seconds + buffer_seconds + device_seconds),
             load=self._load,
             dropouts=self._playout.dropouts,
+            buffer_ms=1000 * buffer_seconds,
         )
 
 

@@ -6,35 +6,41 @@ import threading
 from collections.abc import Callable
 from typing import Self
 
+from diffbuf.plugin_bridge.effect import DiffusionBuffer
 from diffbuf.plugin_bridge.group import AnyPlugin
+from diffbuf.plugin_bridge.live.device_stream import DeviceStream
 from diffbuf.plugin_bridge.live.devices import (
-    BUFFER_SECONDS,
+    PIPEWIRE_CYCLE,
+    USUAL_CYCLE,
     Device,
-    DeviceStream,
     common_sample_rate,
     find_device,
 )
-from diffbuf.plugin_bridge.live.relay import LiveStatus, Relay
-from diffbuf.plugin_bridge.live.sound_server import Route
+from diffbuf.plugin_bridge.live.model_choice import ModelChoice
+from diffbuf.plugin_bridge.live.relay import Relay
+from diffbuf.plugin_bridge.live.route import Route
+from diffbuf.plugin_bridge.live.sound_server import is_pipewire, leads_to_server, watch_server
+from diffbuf.plugin_bridge.live.status import LiveStatus
 from diffbuf.plugin_bridge.live.virtual_mic import open_virtual_mic, virtual_mic_device
-from diffbuf.plugin_bridge.live.warm_up import effects_in, measure_chain
+from diffbuf.plugin_bridge.live.warm_up import measure_chain
+from diffbuf.plugin_bridge.vst3.shadow import parts_of
 
-BLOCK_SECONDS = 0.01
-JITTER_SECONDS = 1.5 * BUFFER_SECONDS  # input can come a whole device buffer at once, and output half of one
-MAX_BUFFER_MS = 2000
+MIN_BUFFER_MS, MAX_BUFFER_MS = 15, 2000
 CHECK_SECONDS = 0.5
 
 
 class Live:
-    """Plays the microphone through ``chain``, at a constant delay::
+    """Plays the microphone through ``chain``, with as little delay as the machine allows::
 
         with Live(Pedalboard([DiffusionBuffer(), Compressor()])) as live:
             while True:
                 print(live.wait(1))
 
-    Entering the block warms the chain up, measures it and starts the audio. If an effect was given no
-    model and ``base`` cannot keep up, it changes to ``small`` with a warning. A chain that is still
-    too slow raises RuntimeError. The chain's settings may be changed while it runs.
+    Entering the block warms the chain up, measures it and starts the audio. A chain that is too slow
+    raises RuntimeError. The chain's settings may be changed while it runs.
+
+    An effect that names no model and sets no latency uses the model ``live`` at 48 ms until the run
+    ends. If the default is too slow here, a cheaper setting takes over, with a warning.
 
     Args:
         chain: A ``Pedalboard``, a ``Chain`` or a single effect.
@@ -42,8 +48,8 @@ class Live:
         output_device: Likewise. Use headphones: a loudspeaker feeds back into the microphone.
         sample_rate: In Hz. Default: 48000, or else a rate that both devices take.
         channels: Of both devices.
-        buffer_ms: The time allowed for processing and for irregular devices. It adds to the delay;
-            raise it if there are dropouts. Default: chosen from the measurement.
+        buffer_ms: The time allowed for processing and for irregular devices. It adds to the delay.
+            By default it starts small, grows after dropouts and shrinks again in pauses.
         virtual_mic: Play into a new microphone of this name, which other programs can choose,
             instead of an output device. Needs PulseAudio or PipeWire.
 
@@ -64,11 +70,8 @@ class Live:
         buffer_ms: float | None = None,
         virtual_mic: str | None = None,
     ) -> None:
-        least_buffer_ms = 3000 * BLOCK_SECONDS
-        if buffer_ms is not None and not least_buffer_ms <= buffer_ms <= MAX_BUFFER_MS:
-            raise ValueError(
-                f"buffer_ms must be from {least_buffer_ms:g} to {MAX_BUFFER_MS}, not {buffer_ms}."
-            )
+        if buffer_ms is not None and not MIN_BUFFER_MS <= buffer_ms <= MAX_BUFFER_MS:
+            raise ValueError(f"buffer_ms must be from {MIN_BUFFER_MS} to {MAX_BUFFER_MS}, not {buffer_ms}.")
         if virtual_mic is not None:
             if output_device is not None:
                 raise ValueError("Choose either an output device or a virtual microphone.")
@@ -76,10 +79,15 @@ class Live:
         self.chain, self.channels = chain, channels
         self._input, self._output = find_device(input_device, "input"), find_device(output_device, "output")
         self.sample_rate = common_sample_rate(self._input, self._output, channels, sample_rate)
-        self._buffer_ms, self._virtual_mic = buffer_ms, virtual_mic
-        self._effects = effects_in(chain)
+        self._is_on_server = leads_to_server(self._input["name"]) or leads_to_server(self._output["name"])
+        self._cycle = PIPEWIRE_CYCLE if self._is_on_server and is_pipewire() else USUAL_CYCLE
+        self._block_frames = round(self._cycle.block_seconds * self.sample_rate)
+        self._buffer_seconds = None if buffer_ms is None else buffer_ms / 1000
+        self._virtual_mic = virtual_mic
+        self._effects: list[DiffusionBuffer] = []
+        self._other_latency_samples = 0  # of the chain's plug-ins besides those effects
         self._relay: Relay | None = None
-        self._fixed_seconds = 0.0
+        self._final_status: LiveStatus | None = None
         self._running: contextlib.ExitStack | None = None
         self._ended = threading.Event()
         self._errors: list[BaseException] = []
@@ -99,42 +107,23 @@ class Live:
     @property
     def status(self) -> LiveStatus:
         """Levels, delay, load and dropouts: now, or as they were when the run stopped."""
+        if self._final_status is not None:
+            return self._final_status
         if self._relay is None:
             raise RuntimeError("The audio has not started. Use this object in a with block, or call start().")
-        return self._relay.status(self._fixed_seconds + self._effect_latency() / self.sample_rate)
+        # The effects' latency can change on the way, so it is read afresh.
+        return self._relay.status((self._other_latency_samples + self._effect_latency()) / self.sample_rate)
 
     def start(self) -> None:
         """Measure the chain and start the audio, which then runs in the background until ``stop``."""
         if self._running is not None:
             raise RuntimeError("The audio is running already.")
-        rate, channels, block_frames = (
-            self.sample_rate,
-            self.channels,
-            round(BLOCK_SECONDS * self.sample_rate),
-        )
-        timing = measure_chain(self.chain, rate, channels, block_frames)
-        buffer_seconds = 2 * BLOCK_SECONDS + 1.5 * timing.slow_block_seconds + JITTER_SECONDS
-        if self._buffer_ms is not None:
-            buffer_seconds = self._buffer_ms / 1000
-        relay = self._relay = Relay(self.chain, rate, channels, block_frames, round(buffer_seconds * rate))
-        # The effects' share of the latency can change on the way, so the status adds it afresh.
-        self._fixed_seconds = (timing.latency_samples - self._effect_latency()) / rate
         self._ended.clear()
         with contextlib.ExitStack() as running:
             running.callback(self._ended.set)
-            routes = Route("source"), Route("sink")
-            if self._virtual_mic is not None:
-                routes = running.enter_context(open_virtual_mic(self._virtual_mic, rate, channels))
+            relay = self._prepare_chain(running)
             self._repeat(running, relay.work, pause_seconds=0)
-            # Two streams, because a duplex one corrupts audio on a busy machine without any flag.
-            sides = zip((self._input, self._output), routes, (relay.capture, relay.play), strict=True)
-            for device, route, callback in sides:
-                stream = DeviceStream(device, route, rate, channels, block_frames, callback)
-                running.callback(stream.close)
-                stream.check()
-                self._repeat(running, stream.check, CHECK_SECONDS)
-            # Only the output's buffer stays full. The input's is emptied as soon as it holds a block.
-            self._fixed_seconds += stream.latency_seconds
+            self._open_devices(running, relay)
             self._running = running.pop_all()
         atexit.register(self.stop)
 
@@ -155,6 +144,58 @@ class Live:
         self._errors.clear()
         if errors:
             raise errors[0]
+
+    def _prepare_chain(self, running: contextlib.ExitStack) -> Relay:
+        """Choose the effects' models until ``running`` closes, and measure the chain."""
+        self._effects = [part for part in parts_of(self.chain) if isinstance(part, DiffusionBuffer)]
+        choices = [ModelChoice(effect) for effect in self._effects]
+        running.callback(self.chain.reset)  # its containers have to learn the restored latency
+        for choice in choices:
+            running.callback(choice.restore)
+        rate, channels = self.sample_rate, self.channels
+        timing = measure_chain(self.chain, choices, rate, channels, self._block_frames)
+        self._other_latency_samples = timing.latency_samples - self._effect_latency()
+        self._relay = Relay(
+            self.chain, rate, channels, self._cycle, timing.slow_block_seconds, self._buffer_seconds
+        )
+        self._final_status = None
+        running.callback(self._keep_final_status)
+        return self._relay
+
+    def _open_devices(self, running: contextlib.ExitStack, relay: Relay) -> None:
+        """Start both devices, and look after them until ``running`` closes."""
+        routes = Route("source"), Route("sink")
+        if self._virtual_mic is not None:
+            routes = running.enter_context(
+                open_virtual_mic(self._virtual_mic, self.sample_rate, self.channels)
+            )
+        # Two streams, because a duplex one corrupts audio on a busy machine without any flag.
+        audio_format = self.sample_rate, self.channels, self._block_frames
+        streams = {
+            relay.input: DeviceStream(self._input, routes[0], *audio_format, relay.capture),
+            relay.output: DeviceStream(self._output, routes[1], *audio_format, relay.play),
+        }
+        for timing, stream in streams.items():
+            running.callback(stream.close)
+            stream.open(timing.buffer_seconds)
+        server_has_news = running.enter_context(watch_server()) if self._is_on_server else lambda: False
+
+        def check() -> None:
+            if server_has_news():
+                for route in routes:
+                    route.check()
+            for timing, stream in streams.items():
+                stream.check()
+                if relay.is_due_a_resize(timing):
+                    stream.close()
+                    relay.resize(timing)
+                    stream.open(timing.buffer_seconds)
+
+        check()
+        self._repeat(running, check, CHECK_SECONDS)
+
+    def _keep_final_status(self) -> None:
+        self._final_status = self.status
 
     def _effect_latency(self) -> int:
         return sum(effect.latency_samples or 0 for effect in self._effects)

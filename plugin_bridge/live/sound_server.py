@@ -4,20 +4,22 @@ import contextlib
 import os
 import re
 import subprocess
-import uuid
-from collections.abc import Collection, Iterator
-from typing import Literal
+from collections.abc import Callable, Iterator
+from typing import IO, Literal
 
 Kind = Literal["source", "sink"]
 
 PORTAUDIO_DEVICES = ("pulse", "pipewire")
+"""The names under which PortAudio offers the server."""
+_UNTRANSLATED = {"LC_ALL": "C"}
 
 
 def pactl(*arguments: str) -> str:
+    """The output of a ``pactl`` command. Any failure raises RuntimeError."""
     try:
         result = subprocess.run(
             ["pactl", *arguments],
-            env=os.environ | {"LC_ALL": "C"},  # its output is translated otherwise
+            env=os.environ | _UNTRANSLATED,
             capture_output=True,
             errors="replace",
             timeout=10,
@@ -40,59 +42,56 @@ def server_devices(kind: Kind) -> dict[str, str]:
     return {index: name for index, name, *_ in rows}
 
 
-class Route:
-    """Follows one stream of ours, which the server moves unannounced when its device goes away.
+def leads_to_server(portaudio_device: str) -> bool:
+    """Whether a server that ``pactl`` can ask may be behind the device. Plain ALSA has none."""
+    try:
+        return portaudio_device in (*PORTAUDIO_DEVICES, "default") and bool(pactl("info"))
+    except RuntimeError:
+        return False
 
-    Args:
-        kind: Whether the stream records from a source or plays into a sink.
-        device: Where to open it. Default: where the server likes.
-        avoid: Devices from which to move it back.
+
+def is_pipewire() -> bool:
+    return re.search(r"^Server Name:.*PipeWire", pactl("info"), re.MULTILINE) is not None
+
+
+@contextlib.contextmanager
+def companion(script: str, *arguments: str, output: int = subprocess.DEVNULL) -> Iterator[IO[bytes] | None]:
+    """Run a shell script beside this block, and yield its output if that is a pipe.
+
+    The script's ``read`` returns when the block ends, or when this process is killed.
     """
+    process = subprocess.Popen(
+        ["sh", "-c", script, "sh", *arguments],
+        env=os.environ | _UNTRANSLATED,
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        yield process.stdout
+    finally:
+        process.communicate(b"\n")
 
-    def __init__(self, kind: Kind, device: str | None = None, avoid: Collection[str] = ()) -> None:
-        self.kind, self._device, self._avoid = kind, device, avoid
-        self._stream_kind = "source-output" if kind == "source" else "sink-input"
-        self._tag = uuid.uuid4().hex
-        self._index: str | None = None
-        self._through_server = False
 
-    @contextlib.contextmanager
-    def opening(self, portaudio_device: str) -> Iterator[None]:
-        """Open the stream inside this block. The server's client libraries read the environment."""
-        # The server remembers moves by name, and ours should not steer runs that choose no device.
-        name = "diffbuf" if self._device is None else "diffbuf-virtual-mic"
-        properties = f"application.name={name} diffbuf.route={self._tag}"
-        values = {"PULSE_PROP_OVERRIDE": properties, "PIPEWIRE_PROPS": f"{{ {properties} }}"}
-        if self._device is not None:
-            values |= {f"PULSE_{self.kind.upper()}": self._device, "PIPEWIRE_NODE": self._device}
-        before = {key: os.environ[key] for key in values if key in os.environ}
-        os.environ.update(values)
-        try:
-            yield
-        finally:
-            for key in values:
-                del os.environ[key]
-            os.environ.update(before)
-        if portaudio_device in (*PORTAUDIO_DEVICES, "default"):
-            with contextlib.suppress(RuntimeError):  # plain ALSA has no server, and no pactl
-                self._through_server = self._find_stream() is not None
+@contextlib.contextmanager
+def watch_server() -> Iterator[Callable[[], bool]]:
+    """Yield a function that tells whether devices or streams may have changed since its last call.
 
-    def check(self) -> None:
-        """Raise if the stream's device has gone. A move to another one that the user chose is fine."""
-        found = self._find_stream() if self._through_server else None
-        if found is None or found["device"] == self._index:
-            return
-        devices = server_devices(self.kind)
-        if self._device is not None and self._device not in devices.values():
-            raise RuntimeError(f"The audio device {self._device!r} has gone. Was it unplugged?")
-        device = devices.get(found["device"])
-        if device in self._avoid and self._device is not None:
-            pactl(f"move-{self._stream_kind}", found["stream"], self._device)
-        elif device is not None:
-            self._index, self._device = found["device"], device
+    It listens to the server's events. Asking the server each time would cost a few percent of a core.
+    """
+    script = 'pactl subscribe & exec >&-; trap "" HUP INT TERM; read -r _; kill $!; wait'
+    with companion(script, output=subprocess.PIPE) as events:
+        assert events is not None
+        os.set_blocking(events.fileno(), False)
+        is_listening = False  # until the first event proves it
 
-    def _find_stream(self) -> re.Match[str] | None:
-        for entry in pactl("list", f"{self._stream_kind}s").split("\n\n"):
-            if self._tag in entry:
-                return re.search(r"#(?P<stream>\d+)\n.*?\t(Source|Sink): (?P<device>\d+)", entry, re.DOTALL)
-        return None
+        def may_have_changed() -> bool:
+            nonlocal is_listening
+            text, was_listening = events.read(), is_listening
+            if text is None:
+                return not was_listening
+            is_listening = bool(text)  # no bytes mean that the listener has ended
+            return not (was_listening and is_listening) or b"sink" in text or b"source" in text
+
+        yield may_have_changed

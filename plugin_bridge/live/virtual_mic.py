@@ -3,14 +3,17 @@
 import contextlib
 import os
 import re
-import subprocess
 from collections.abc import Iterator
 
 from diffbuf.plugin_bridge.live.devices import portaudio
-from diffbuf.plugin_bridge.live.sound_server import PORTAUDIO_DEVICES, Route, pactl, server_devices
-
-# Waits for a line or for the end of its input, which also comes when this process is killed.
-_REMOVER = 'trap "" HUP INT TERM; read -r _; pactl unload-module "$1"'
+from diffbuf.plugin_bridge.live.route import Route
+from diffbuf.plugin_bridge.live.sound_server import (
+    PORTAUDIO_DEVICES,
+    companion,
+    is_pipewire,
+    pactl,
+    server_devices,
+)
 
 
 def virtual_mic_device(name: str) -> str:
@@ -49,7 +52,8 @@ def open_virtual_mic(name: str, sample_rate: int, channels: int) -> Iterator[tup
             "module-null-sink",
             f"sink_name={sink} sink_properties=device.description={sink}",
             f"rate={sample_rate} channels={channels} format=float32le",
-            "norewinds=1",  # or PulseAudio lets up to two seconds gather
+            # PulseAudio would let up to two seconds gather. PipeWire rejects the argument after 1.6.
+            *([] if is_pipewire() else ["norewinds=1"]),
         ),
         _module(
             "module-remap-source",
@@ -59,16 +63,7 @@ def open_virtual_mic(name: str, sample_rate: int, channels: int) -> Iterator[tup
         yield Route("source", real_mic, avoid=(name, monitor)), Route("sink", sink)
 
 
-@contextlib.contextmanager
-def _module(*arguments: str) -> Iterator[None]:
-    remover = subprocess.Popen(
-        ["sh", "-c", _REMOVER, "sh", pactl("load-module", *arguments)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    try:
-        yield
-    finally:
-        remover.communicate(b"\n")
+def _module(*arguments: str) -> contextlib.AbstractContextManager[object]:
+    """Load one of the server's modules, for the time of a ``with`` block."""
+    index = pactl("load-module", *arguments)
+    return companion('trap "" HUP INT TERM; read -r _; pactl unload-module "$1"', index)

@@ -2,13 +2,13 @@
 
 import time
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from diffbuf.plugin_bridge.effect import DiffusionBuffer
 from diffbuf.plugin_bridge.group import AnyPlugin
-from diffbuf.plugin_bridge.vst3.shadow import parts_of
+from diffbuf.plugin_bridge.live.model_choice import ModelChoice
 
 SAFE_LOAD = 0.7
 REMEDY = "Try the model small, a higher latency_ms, more threads or a GPU."
@@ -16,6 +16,8 @@ REMEDY = "Try the model small, a higher latency_ms, more threads or a GPU."
 
 @dataclass(frozen=True)
 class ChainTiming:
+    """The speed and the latency of a chain."""
+
     load: float
     """Processing time over the audio's duration."""
     slow_block_seconds: float
@@ -23,15 +25,17 @@ class ChainTiming:
     latency_samples: int
 
 
-def effects_in(chain: AnyPlugin) -> list[DiffusionBuffer]:
-    return [plugin for plugin in parts_of(chain) if isinstance(plugin, DiffusionBuffer)]
-
-
-def measure_chain(chain: AnyPlugin, sample_rate: int, channels: int, block_frames: int) -> ChainTiming:
-    """Measure ``chain``, first changing to the smaller model where that is needed and allowed."""
+def measure_chain(
+    chain: AnyPlugin, choices: Sequence[ModelChoice], sample_rate: int, channels: int, block_frames: int
+) -> ChainTiming:
+    """Measure ``chain`` with the best of its effects' ``choices``, or with cheaper ones if it is too slow."""
+    for choice in choices:
+        choice.use_best()
     timing = _measure(chain, sample_rate, channels, block_frames)
-    if timing.load > SAFE_LOAD and sum(effect._fall_back_to_small() for effect in effects_in(chain)):
-        _warn(f"The model base is too slow here (load {timing.load:.0%}), so small is used instead.")
+    if timing.load > SAFE_LOAD and (
+        cheaper := [text for choice in choices if (text := choice.use_cheaper())]
+    ):
+        _warn(f"The default model is too slow here (load {timing.load:.0%}). Using {' and '.join(cheaper)}.")
         timing = _measure(chain, sample_rate, channels, block_frames)
     if timing.load >= 1:
         raise RuntimeError(
@@ -46,7 +50,8 @@ def _measure(chain: AnyPlugin, sample_rate: int, channels: int, block_frames: in
     noise = np.random.default_rng(0)
     withheld: list[int] = []
 
-    def times(seconds: float) -> list[float]:
+    def time_blocks(seconds: float) -> list[float]:
+        """The time of each block in ``seconds`` of audio, or in as long on the clock."""
         taken: list[float] = []
         while len(taken) * block_frames < seconds * sample_rate and sum(taken) < seconds:
             block = 0.05 * noise.standard_normal((channels, block_frames), np.float32)
@@ -56,11 +61,12 @@ def _measure(chain: AnyPlugin, sample_rate: int, channels: int, block_frames: in
         return taken
 
     chain.reset()
-    times(0.5)
-    taken = times(1.5)
+    time_blocks(0.5)
+    taken = time_blocks(1.5)
     chain.reset()
-    second_slowest = min(sorted(taken)[-2:])  # the slowest is often some other program's fault
-    return ChainTiming(float(np.mean(taken)) * sample_rate / block_frames, second_slowest, sum(withheld))
+    # Each part holds a step of the network. The median leaves out other programs' interruptions.
+    slow_seconds = np.median([part.max() for part in np.array_split(taken, min(len(taken), 5))])
+    return ChainTiming(float(np.mean(taken)) * sample_rate / block_frames, float(slow_seconds), sum(withheld))
 
 
 def _warn(message: str) -> None:

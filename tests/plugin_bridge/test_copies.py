@@ -45,11 +45,6 @@ def test_a_copy_is_bridged_wherever_it_can_be_and_shares_the_network(small, requ
     assert "not built" in copy.deepcopy(effect).bridge_obstacle
 
 
-def test_a_copy_falls_back_only_if_no_model_was_named(small):
-    assert copy.copy(DiffusionBuffer(device="cpu"))._fall_back_to_small()
-    assert not copy.copy(DiffusionBuffer(small))._fall_back_to_small()
-
-
 @duplicates
 def test_pedalboards_effects_and_containers_are_copied_with_the_chain(duplicate):
     effects = [kind() for kind in BUILT_IN_EFFECTS]

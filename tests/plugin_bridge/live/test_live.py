@@ -19,6 +19,8 @@ from rig import PROGRAMS, RATE, Rig, delay_ms, wait_until
 from scipy.signal import butter, sosfilt
 from support import REPOSITORY, level_db, speech
 
+from diffbuf.plugin_bridge.live.sound_server import watch_server
+
 LIVE = [sys.executable, "-m", "diffbuf.cli", "live"]
 # Low, so that the correlation survives the slight changes of speed that hold the delay.
 PROBE = sosfilt(butter(4, 500, fs=RATE, output="sos"), 5 * noise(RATE // 2))
@@ -120,12 +122,72 @@ def test_a_stalled_chain_sheds_its_backlog_and_its_error_reaches_the_caller(rig)
 @needs_bridge
 def test_the_example_removes_noise_and_keeps_speech(rig):
     example = REPOSITORY / "examples" / "live_chain.py"
-    run = Run(rig, sys.executable, example, "--model", "small", ready="dropouts")
+    run = Run(rig, sys.executable, example, ready="dropouts")
     said, heard = rig.record(noise(2 * RATE) / 5)
     assert level_db(heard) < level_db(said) - 15
     said, heard = rig.record(speech(RATE)[: 3 * RATE] + noise(3 * RATE) / 5)
     assert level_db(heard) > level_db(said) - 10
     assert run.end() == 0
+
+
+@needs_bridge
+def test_an_effect_without_a_model_is_live_during_the_run_and_as_before_afterwards(rig):
+    code = """
+        import numpy as np
+        from pedalboard import Gain, Pedalboard
+        from support import noisy_speech
+        from diffbuf.plugin_bridge import DiffusionBuffer, Live
+        from diffbuf.plugin_bridge.live import warm_up
+
+        warm_up.SAFE_LOAD = 1
+        board, audio = Pedalboard([DiffusionBuffer(mix=0.9), Gain(0)]), noisy_speech()[:16000]
+        before = board(audio, 16000, reset=False)
+        with Live(board, buffer_ms=200) as live:
+            assert (board[0].enhancer.model_name, board[0].mix) == ("live", 0.9)
+            assert round(board[0].enhancer.latency_ms) == 48
+            during = live.wait(1)
+        assert np.array_equal(board(audio, 16000, reset=False), before)
+        assert abs(live.status.delay_ms - live.status.buffer_ms - during.delay_ms + during.buffer_ms) < 40
+    """
+    run_script(code, rig.env)
+
+
+@both_servers
+def test_an_output_that_keeps_running_dry_is_reopened_with_more_buffer_on_the_same_device(rig):
+    code = """
+        import time
+        from pedalboard import Gain
+        from diffbuf.plugin_bridge import Live
+        from diffbuf.plugin_bridge.live.relay import Relay
+
+        def late_play(relay, *arguments, play=Relay.play):
+            if relay.output.buffer_seconds < 0.03 and relay.output.frames // len(arguments[0]) % 50 == 49:
+                time.sleep(0.1)
+            play(relay, *arguments)
+
+        Relay.play = late_play
+        with Live(Gain(0), virtual_mic="clean") as live:
+            while live._relay.output.buffer_seconds < 0.03:
+                live.wait(0.1)
+            print("reopened", flush=True)
+            live.wait()
+    """
+    run = Run(rig, *script_command(code), ready="reopened")
+    wait_until(lambda: delay_ms(PROBE, rig.record(PROBE, "clean", 1)[0])[1] > 0.9)
+    rig.pactl("unload-module", rig.modules["mic"])
+    assert run.process.wait(30) == 1
+    assert "Was it unplugged?" in run.output
+
+
+def test_the_server_is_asked_again_only_after_a_change(rig, monkeypatch):
+    monkeypatch.setattr(os, "environ", rig.env)
+    with watch_server() as may_have_changed:
+        wait_until(lambda: rig.pactl("info") and not may_have_changed())
+        rig.pactl("unload-module", rig.modules["mic"])
+        wait_until(may_have_changed)
+        wait_until(lambda: not may_have_changed())
+        rig.process.kill()
+        wait_until(lambda: may_have_changed() and may_have_changed())
 
 
 @both_servers
@@ -135,6 +197,7 @@ def test_the_virtual_mic_carries_the_signal_even_as_the_default(rig, identity_mo
     rig.pactl("set-default-source", "diffbuf")  # the server then moves our own input there too
     wait_until(lambda: delay_ms(PROBE, rig.record(PROBE, "diffbuf", 1)[0])[1] > 0.9)
     assert not rig.record(PROBE)[1].any()  # nothing reaches the speaker
+    assert ("norewinds" in rig.pactl("list", "short", "modules")) == (rig.server == "pulseaudio")
     assert "exists already" in run_command(rig, "--model", identity_model, "--virtual-mic").stderr
     assert run.end() == 0
     assert rig.pactl("list", "short", "modules") == modules
@@ -147,6 +210,7 @@ def test_the_virtual_mic_goes_when_the_process_is_killed(rig, identity_model, en
     assert "clean-voice" in rig.names("sources")
     run.end(ending)
     wait_until(lambda: rig.names("sources") == sources)
+    wait_until(lambda: len(rig.pactl("list", "short", "clients").splitlines()) == 1)  # the one that asks
 
 
 @both_servers
