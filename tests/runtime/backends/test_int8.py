@@ -44,6 +44,13 @@ def test_a_file_of_format_1_runs():
     assert snr_db(exact, out) > 25
 
 
+def test_the_calibration_in_a_file_of_format_2_still_serves(monkeypatch):
+    monkeypatch.setattr(calibration, "RangeRecorder", None)
+    audio = np.sin(np.arange(2000.0) ** 2 / 3000)
+    out = Enhancer(STORED / "format2.onnx", "cpu", precision="int8").enhance(audio, 16000)
+    assert 15 < snr_db(np.load(STORED / "format2_output.npy"), out) < 80
+
+
 @pytest.mark.parametrize("rate", [8000, 16000, 44100, 48000])
 @pytest.mark.parametrize("offline", [False, True])
 def test_blocks_threads_and_other_streams_do_not_change_the_output(rate, offline):
