@@ -138,7 +138,7 @@ def varied(spectra: np.ndarray, step_db: float) -> np.ndarray:
 def draw(example: Example) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """New clean and noisy spectra for an example, and which bins hold an audible whine."""
     clean, noise, whines = varied(example.speech, 3), varied(example.noise, 4), np.zeros(len(HZ), np.float32)
-    if chance(0.15):
+    if chance(0.2):
         clean = clean * low_pass(7700, 7900, 8100, 11000)
     if chance(0.15):
         hiss = top_spectra(random.standard_normal(SAMPLES)) * (1 - low_pass(7400, 8000, 9000))
@@ -209,7 +209,9 @@ def train(examples: list[Example], steps: int) -> Network:
         chosen = [examples[index] for index in random.integers(len(examples), size=BATCH_SIZE)]
         clean, noisy, whines = map(np.array, zip(*map(draw, chosen), strict=True))
         scales, guide = np.array([e.scales for e in chosen]), np.array([e.guide for e in chosen])
-        features, *peaks = top_gains.TopFeatures(HZ)(power_of(noisy) * scales, guide)
+        for array in (clean, noisy, guide):  # one example starts with digital silence
+            array[0, : step % 150] = 0
+        features, *peaks = top_gains.TopFeatures(HZ)(noisy, scales, guide)
         # The loss is taken on every third bin, which is enough and three times as fast.
         some = np.s_[..., step % 3 :: 3]
         clean, noisy, whines, *peaks = (

@@ -18,11 +18,11 @@ GUIDE_HZ = np.array([200, 700, 1500, 2500, 3500, 4500, 5300, 6000, 6700, 7400])
 """The centres of the bands in which the model is watched."""
 BAND_HZ = np.geomspace(6400, 21000, 20)
 LOWEST_HZ, HIGHEST_HZ = 5800, 22000
-FEATURES = 3 * len(BAND_HZ) + 4 * len(GUIDE_HZ) + 1
+FEATURES = 4 * len(BAND_HZ) + 4 * len(GUIDE_HZ) + 1
 FLOOR = 1e-7
 """The least power that counts, relative to the level."""
 _STEADY_KEEP = 0.98  # 0.4 s
-_NOISE_KEEP = 0.99
+_NOISE_KEEP = 0.993  # 1.1 s
 
 
 class TopFeatures:
@@ -31,16 +31,17 @@ class TopFeatures:
     def __init__(self, hz: np.ndarray) -> None:
         self.bands = triangles(hz, BAND_HZ)
         self._averaging = averaging(self.bands * (hz < HIGHEST_HZ))
-        self._steady, self._noise = FadingSum(), FadingSum()
+        self._steady, self._noise, self._motion = FadingSum(), FadingSum(), FadingSum()
 
-    def __call__(self, power: Floats, guide: Floats) -> tuple[Floats, Floats, Floats]:
+    def __call__(self, spectra: Spectra, scales: Floats, guide: Floats) -> tuple[Floats, Floats, Floats]:
         """The features of each frame, and how far each bin stands out of its band: steadily, and now.
 
         Args:
-            power: (channels, frames, bins), relative to the level.
-            guide: (channels, frames, 2, guide bands): the power that the model heard and kept, likewise.
+            spectra: (channels, frames, bins).
+            scales: (channels, frames, 1). They make a frame's power relative to the level.
+            guide: (channels, frames, 2, guide bands): the relative power that the model heard and kept.
         """
-        power = power + FLOOR
+        power = power_of(spectra) * scales + FLOOR
         # An average of logarithms shows a whine even under speech, whose spectrum is smooth up here.
         steady = np.exp(self._steady((1 - _STEADY_KEEP) * np.log(power), _STEADY_KEEP))
         steady_peaks = steady * by_frame(by_frame(1 / steady, self._averaging), self.bands)
@@ -51,14 +52,23 @@ class TopFeatures:
         model_gains = np.minimum(kept / heard, 1)
 
         # The noise is what the first two of those have been lately, while the model kept next to nothing.
-        pause = (1 - model_gains.mean(2, keepdims=True)) ** 16 + 1e-4
-        tracked = levels[..., : len(BAND_HZ) + len(GUIDE_HZ)]
-        noise = self._noise(np.concatenate([pause * tracked, pause], 2), _NOISE_KEEP)
-        above_noise = 2 * (tracked - noise[..., :-1] / noise[..., -1:])
-        features = np.concatenate(
-            [levels + 1.5, np.sqrt(model_gains), above_noise, np.tanh(0.2 * noise[..., -1:])], 2
-        )
+        # It does not follow the level, and digital silence says nothing about it.
+        sounding = (heard.max(2, keepdims=True) > 2 * FLOOR) + np.float32(1e-9)
+        pause = sounding * ((1 - model_gains.mean(2, keepdims=True)) ** 16 + 1e-4)
+        tracked = levels[..., : len(BAND_HZ) + len(GUIDE_HZ)] - 0.2 * np.log(scales)
+        noise, evidence = _fading_mean(self._noise, tracked, pause)
+        above_noise = 2 * (tracked - noise)
+        # A band that never moves holds only hiss, even if the model finds no pause.
+        motion, _ = _fading_mean(self._motion, above_noise[..., : len(BAND_HZ)] ** 2, sounding)
+        parts = levels + 1.5, np.sqrt(model_gains), above_noise, np.tanh(0.2 * evidence)
+        features = np.concatenate([*parts, 0.5 * np.log(motion + 0.003) + 1], 2)
         return features, steady_peaks, power / by_frame(between_peaks, self.bands)
+
+
+def _fading_mean(sums: FadingSum, values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The weighted mean of the recent ``values``, and the sum of their weights."""
+    both = sums(np.concatenate([weights * values, weights], 2), _NOISE_KEEP)
+    return both[..., :-1] / both[..., -1:], both[..., -1:]
 
 
 class TopGains:
@@ -69,8 +79,8 @@ class TopGains:
         self._memories = FadingSum(), FadingSum()
 
     def __call__(self, spectra: Spectra, scales: Floats, guide: Floats) -> Floats:
-        """``scales`` make the power of each frame of ``spectra`` relative to the level."""
-        features, steady_peaks, peaks = self._features(power_of(spectra) * scales, guide)
+        """The arguments are those of ``TopFeatures``."""
+        features, steady_peaks, peaks = self._features(spectra, scales, guide)
         hidden = np.maximum(self._layer("first", features), 0)
         for index, memory in enumerate(self._memories):
             # A minimal GRU (Feng et al., 2024): its gate ignores its state, which keeps the loop short.

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.signal import resample_poly
+from scipy.signal import resample
 from support import level_db, noise, snr_db, speech, write_gain_model
 from voices import band
 
@@ -32,7 +32,7 @@ def test_a_whine_falls_under_speech(enhancer, rate, hz):
 @pytest.mark.parametrize("rate", RATES)
 @pytest.mark.parametrize("level", [0.002, 0.03])
 def test_hiss_above_a_voice_that_ends_at_8_khz_falls(enhancer, rate, level):
-    voice = resample_poly(speech(), rate, 16000, window=("kaiser", 10))[: 3 * rate]
+    voice = resample(speech()[:48000], 3 * rate)
     noisy = voice + noise(len(voice), level=level)
     before, after = (level_db(band(x, 9500, 15000, rate)) for x in (noisy, enhancer.enhance(noisy, rate)))
     assert after < before - 25
