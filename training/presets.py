@@ -56,7 +56,7 @@ class Preset:
 
 
 PAPER = Recipe(1e-4, 200_000, batch_size=32, muon=False, annealing_share=0, ema_decay=0.999)
-LIVE = Recipe(1.6e-4, 800, batch_size=16, one_call_share=0.2)
+LIVE = Recipe(1.6e-4, 300, batch_size=16, one_call_share=0.2)
 
 
 def _carried(channels: tuple[int, ...], recipe: Recipe) -> Preset:
