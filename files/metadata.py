@@ -84,7 +84,7 @@ def read_covers(recording: Recording) -> list[Cover]:
     with open_container(recording.path, recording.parts[0]) as container:
         streams = list(filter(is_cover, container.streams.video))
         pictures = {
-            packet.stream_index: bytes(packet) for packet in islice(container.demux(streams), len(streams))
+            packet.stream_index: bytes(packet) for packet in islice(container.demux(*streams), len(streams))
         }
         return [
             Cover(codec.name, codec.width, codec.height, repaired(stream.metadata), pictures[stream.index])
