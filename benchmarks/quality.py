@@ -27,16 +27,8 @@ PUBLIC_SETS = {"voicebank": "VoiceBank-DEMAND", "impulsive": "Impulsive noise"}
 
 # A setting is a model, its frames per step and its look-ahead, and at times one more argument of Enhancer.
 NOISY, PEER, DEFAULT, FILES = ("noisy",), ("DeepFilterNet3",), ("base", 4, 2), ("base", 16, 0)
-LATENCIES = [
-    DEFAULT,
-    FILES,
-    ("base", 2, 1),
-    ("base", 8, 4),
-    ("small", 4, 2),
-    ("small", 16, 0),
-    ("small", 2, 1),
-]
-LATENCIES += [("live", m, d) for m, d in ((2, 1), (2, 0), (1, 0), (2, 2))]
+LATENCIES = [DEFAULT, FILES, ("base", 2, 1), ("small", 4, 2), ("small", 16, 0)]
+LATENCIES += [("live", m, d) for m, d in ((2, 1), (2, 0), (1, 0))]
 EXACT = [(*setting, "precision", "fp32") for setting in (FILES, ("small", 4, 2), ("live", 2, 1))]
 VARIANTS = [(*DEFAULT, "noise_scale", 1), *((*FILES, "max_attenuation_db", limit) for limit in (None, 20))]
 BY_KIND = [f"{kind}@{snr}" for kind in quality_sets.KINDS for snr in quality_sets.SNRS_DB] + ["reverberant"]

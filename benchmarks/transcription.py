@@ -21,7 +21,7 @@ from diffbuf.files.pairing import find_pairs, paired_folders, read_mono
 from diffbuf.runtime import Enhancer
 
 RATE = 16000
-LIMITS_DB = (None, 40, 20, 10)
+LIMITS_DB = (40, 20, 10)
 normalise = BasicTextNormalizer()
 
 
@@ -41,6 +41,7 @@ eval_folder, corpus = map(Path, sys.argv[1:])
 sets = {name: find_pairs(*paired_folders(eval_folder / name)) for name in ("voicebank", "impulsive")}
 scratch = tempfile.TemporaryDirectory()
 sets["matched"] = quality_sets.build("matched", sets["voicebank"], corpus, Path(scratch.name))
+sets["voicebank"] = sets["voicebank"][::2]  # the sentences of "matched"
 label = transcriber("whisper-small")
 references = {
     path: label(read_mono(path, RATE)) for path in {p.clean for pairs in sets.values() for p in pairs}
