@@ -20,7 +20,7 @@ from diffbuf.files.containers import STANDARD_STREAM, is_cover, is_pipe, name_of
 from diffbuf.files.copying import copied_packets, copy_stream
 from diffbuf.files.formats import Format, choose_coding, encoder_settings, format_of, open_encoder
 from diffbuf.files.metadata import add_metadata, id3_tag, lasting, own_chunks, read_covers, read_tags
-from diffbuf.files.padding import Packet, totalled
+from diffbuf.files.padding import Packet, exact_mp3
 from diffbuf.files.reading import Recording
 from diffbuf.files.timeline import shared_start_s
 from diffbuf.files.vorbis import add_vorbis
@@ -142,9 +142,11 @@ def _add_track(
         size = _INTERLEAVED_FRAMES
         blocks = (block[:, at : at + size] for block in blocks for at in range(0, block.shape[1], size))
 
-    frames = chain(_frames(blocks, track.sample_rate, stream.codec_context.layout), [None])
-    packets = (packet for frame in frames for packet in stream.encode(frame))
-    return totalled(packets) if target.muxer == "mp3" else packets
+    def encode(blocks: Iterable[Floats]) -> Iterator[Packet]:
+        for frame in chain(_frames(blocks, track.sample_rate, stream.codec_context.layout), [None]):
+            yield from stream.encode(frame)
+
+    return exact_mp3(blocks, track.channels, encode) if target.muxer == "mp3" else encode(blocks)
 
 
 def _rounded(path: Path, blocks: Iterable[Floats], bits: int | None) -> Iterator[Floats]:

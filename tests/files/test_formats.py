@@ -262,6 +262,15 @@ def test_output_has_the_exact_length_wherever_it_ends_in_a_packet(tmp_path, exte
         assert extension in ("m4a", "mp4") or soundfile.info(path).frames == frames
 
 
+@pytest.mark.parametrize(("rate", "channels"), [(8000, 1), (32000, 2), (44100, 2), (48000, 1), (48000, 2)])
+@pytest.mark.parametrize("frames", [1, 47, 48, 100_000])
+def test_mp3_is_whole_however_much_its_encoder_holds_back(identity_model, tmp_path, rate, channels, frames):
+    source = save(tmp_path / "in.wav", frames / rate, rate, channels)
+    assert enhance(identity_model, source, tmp_path / "out.mp3").exit_code == 0
+    assert soundfile.info(tmp_path / "out.mp3").frames == frames
+    assert frames < 100 or snr_db(read(source)[-5000:], read(tmp_path / "out.mp3")[-5000:]) > 15
+
+
 @needs_tools
 @pytest.mark.parametrize("layout", ["3.0", "2.1", "quad", "5.1", "5.1(side)", "7.1"])
 @pytest.mark.parametrize("extension", ["wav", "flac", "caf", "ogg", "opus", "m4a", "mov", "mkv", "webm"])
