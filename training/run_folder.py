@@ -44,8 +44,8 @@ class RunFolder:
             ) from error
         if state["progress"]["step"] == 0:  # nothing was learnt, so the settings may still change
             return Progress(), None
-        for name, value in self._settings.items():
-            if (before := state["settings"].get(name)) != value:
+        for name, value in self._settings.items():  # a run of an earlier release has fewer
+            if (before := state["settings"].get(name, value)) != value:
                 raise ValueError(
                     f"{self.path} holds a run whose {name} is {before}, not {value}. "
                     "Repeat its command to resume it, or choose another folder."

@@ -102,6 +102,15 @@ def test_a_checkpoint_of_the_papers_authors_can_be_fine_tuned(data, shared, tmp_
     assert not torch.equal(after.network.output_layer.weight, before.network.output_layer.weight)
 
 
+def test_a_run_that_states_fewer_settings_resumes(data, tmp_path):
+    options = ["train", *data, *QUICK, "-o", tmp_path]
+    diffbuf(*options, "--steps", "1")
+    state = torch.load(tmp_path / "resume.pt")
+    del state["settings"]["shares"], state["settings"]["one_call_share"]  # as in release 0.1.0
+    torch.save(state, tmp_path / "resume.pt")
+    assert "Resuming at step 1" in diffbuf(*options, "--steps", "2")
+
+
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_run_resumes_and_ends_with_the_unbroken_runs_weights(data, tmp_path, blow):
     # Many shards, so that the choice of shard has to be resumed too.
