@@ -55,6 +55,9 @@ FOLDERS: dict[str, Any] = {"type": folder_and_share, "multiple": True, "metavar"
 )
 @click.option("--channels", type=widths, metavar="C,C,C,C,C", help="Other widths for the preset's network.")
 @click.option("--init", metavar="NAME|FILE", help="Fine-tune base, small or a checkpoint instead.")
+@click.option(
+    "--teacher", metavar="NAME|FILE", help="Learn this model's output in place of the clean voices."
+)
 @click.option("--steps", type=COUNT, help="Budget in steps. Default: the preset's.")
 @click.option("--minutes", type=POSITIVE, help="Budget in time spent on steps.")
 @click.option("--batch-size", type=COUNT, help="Examples per step, over all processes.")

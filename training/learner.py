@@ -8,10 +8,11 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
-from diffbuf.models import Checkpoint
+from diffbuf.models import Checkpoint, load_checkpoint
 from diffbuf.training.muon import Muon
 from diffbuf.training.objectives import Batch, objective_for
 from diffbuf.training.presets import Recipe
+from diffbuf.training.teacher import Teacher
 
 LARGEST_GRADIENT = 5.0
 
@@ -31,6 +32,9 @@ class Learner:
         self._loss = accelerator.prepare_model(objective)
         if compiled:  # with CUDA graphs: the network is bound by kernel launches
             self._loss = torch.compile(self._loss, mode="reduce-overhead", dynamic=False)
+        self._targets: nn.Module = nn.Identity()
+        if recipe.teacher:
+            self._targets = Teacher(load_checkpoint(recipe.teacher), start.config).to(device)
         averaged = copy.deepcopy(self._network) if recipe.ema_decay else self._network
         self.result = Checkpoint(averaged, start.config)
         """The weights to use: the moving average if there is one."""
@@ -52,7 +56,7 @@ class Learner:
         total = batch.clean.new_zeros(())
         for part in batch.split(micro_batch):
             torch.compiler.cudagraph_mark_step_begin()
-            loss = self._loss(part) * (len(part.clean) / len(batch.clean))
+            loss = self._loss(self._targets(part)) * (len(part.clean) / len(batch.clean))
             loss.backward()
             total += loss.detach()
         norm = nn.utils.clip_grad_norm_(self._parameters, LARGEST_GRADIENT)

@@ -30,6 +30,8 @@ class Recipe:
     random_times: bool = False
     one_call_share: float = 0.45
     """The examples of a carried model that have m = B, as recordings do."""
+    teacher: str | None = None
+    """A model whose estimates are learnt in place of the clean speech."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -124,7 +126,10 @@ class Plan:
         """A short run at a low rate, from a bundled model or any file that ``diffbuf export`` reads."""
         start = load_checkpoint(source)
         recipe = Recipe(1.6e-4, None) if start.config.carried else replace(PAPER, learning_rate=3e-5)
-        return cls(start, replace(replace(recipe, steps=1000, batch_size=16), **changes), f"from {source}")
+        recipe = replace(recipe, steps=1000, batch_size=16)
+        if start.config.buffer_frames < ModelConfig.buffer_frames:  # made for streams
+            recipe = replace(recipe, one_call_share=LIVE.one_call_share)
+        return cls(start, replace(recipe, **changes), f"from {source}")
 
 
 @torch.no_grad()
