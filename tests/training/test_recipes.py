@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from accelerate import Accelerator
+from batches import NARROW, examples
 from corpora import hiss, voice
 from support import noisy_speech, snr_db
 from torch import nn
@@ -17,8 +18,6 @@ from diffbuf.training.muon import Muon
 from diffbuf.training.objectives import Batch, objective_for, signal_loss
 from diffbuf.training.presets import PRESETS, Plan, Recipe
 from diffbuf.training.short_buffer import with_short_buffer
-
-NARROW = (4, 4, 4, 4, 4)
 
 
 @pytest.fixture(autouse=True)
@@ -36,11 +35,6 @@ class Spy(nn.Module):
     def forward(self, x, y, t):
         self.calls.append((x, y, t))
         return self.answer(x, y, t)
-
-
-def examples(count, frames, bins=256):
-    clean, noise = 0.1 * torch.randn(2, count, 2, frames, bins)
-    return Batch(clean, clean + noise, torch.ones(count, 1, 1))
 
 
 def column(values):

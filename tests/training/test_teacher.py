@@ -1,16 +1,14 @@
 import pytest
 import torch
 from accelerate import Accelerator
+from batches import NARROW, examples
 
 from diffbuf.models import save_checkpoint
 from diffbuf.runtime.config import ModelConfig
 from diffbuf.runtime.dsp.front_end import FrontEnd
 from diffbuf.training.learner import Learner
-from diffbuf.training.objectives import Batch
 from diffbuf.training.presets import PRESETS, Plan
 from diffbuf.training.teacher import Teacher
-
-NARROW = (4, 4, 4, 4, 4)
 
 
 @pytest.fixture
@@ -20,14 +18,9 @@ def halver():
     return model
 
 
-def examples(frames):
-    clean, noisy = 0.1 * torch.randn(2, 2, 2, frames, 256, generator=torch.Generator().manual_seed(0))
-    return Batch(clean, noisy, torch.ones(2, 1, 1))
-
-
 @pytest.mark.parametrize("frames", [32, 36])
 def test_the_estimates_line_up_with_the_noisy_frames(halver, frames):
-    batch = examples(frames)
+    batch = examples(2, frames)
     taught = Teacher(halver, ModelConfig(buffer_frames=4))(batch)
     assert torch.allclose(taught.clean, batch.noisy / 2, atol=1e-6)
     assert taught.noisy is batch.noisy
@@ -37,7 +30,7 @@ def test_the_estimates_line_up_with_the_noisy_frames(halver, frames):
 def test_a_student_does_not_see_the_clean_speech(tmp_path, monkeypatch, teacher, same):
     monkeypatch.chdir(tmp_path)
     save_checkpoint(Plan.from_preset("tiny", NARROW, seed=1).start, tmp_path / "teacher.safetensors")
-    batch, losses = examples(32), []
+    batch, losses = examples(2, 32), []
     for clean in (batch.clean, -batch.clean):
         plan = Plan.from_preset("tiny", NARROW, teacher=teacher)
         learner = Learner(plan.start, plan.recipe, Accelerator(cpu=True), compiled=False)
